@@ -1,0 +1,1 @@
+"""Loading table files into Phoenix: read, convert, encode, send."""
