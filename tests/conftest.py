@@ -5,9 +5,15 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
+from lakeferry.hadoop.configuration import Configuration
 from testbed.hdfs_cluster import HdfsCluster
+from testbed.hive_server import HiveServer
 from testbed.minio import Minio
+from testbed.phoenix_server import PhoenixServer
+from testbed.recording_impala import RecordingImpala
+from tests.support.loading import Loader
 from tests.support.sites import DiskSite, HdfsSite, S3Site
+from tests.support.warehouse import Warehouse
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -22,6 +28,8 @@ SERVERS = {
     ),
     "hdfs_tight": lambda folder: HdfsCluster(folder, settings={"dfs.datanode.max.transfer.threads": 4}),
     "minio": Minio,
+    "phoenix": PhoenixServer,
+    "phoenix_mapped": lambda folder: PhoenixServer(folder, namespace_mapping=True),
 }
 SITE_SERVERS = {
     "hdfs": "hdfs",
@@ -110,3 +118,38 @@ _target = _site_fixture("target", "disk")
 def quick_retries(monkeypatch):
     monkeypatch.setattr("lakeferry.net.retry.FIRST_PAUSE", 0.001)
     monkeypatch.setattr("lakeferry.net.retry.LONGEST_PAUSE", 0.005)
+
+
+@pytest.fixture(scope="session")
+def hives(server, tmp_path_factory):
+    """Hive 4 with HiveServer2, and a 2.3 metastore. Both reach both clusters, and keep their databases on one."""
+    target = server("hdfs_ha")
+    site = Configuration(target.conf_dir).resolved()
+    settings = {
+        key: value for key, value in site.items() if "query" in key + value and key.startswith("dfs.")
+    }
+    settings["hive.metastore.limit.partition.request"] = "100"
+    with ExitStack() as stack:
+        new = HiveServer(
+            tmp_path_factory.mktemp("hive4"), "4", f"{target.uri}/hive4", True, settings, server("minio")
+        )
+        old = HiveServer(tmp_path_factory.mktemp("hive2"), "2.3", f"{target.uri}/hive2", settings=settings)
+        for hive in (new, old):
+            stack.callback(hive.start().stop)
+        yield new.wait(), old.wait()
+
+
+@pytest.fixture
+def warehouse(hives, new_site):
+    return Warehouse(hives[0], f"d{uuid.uuid4().hex[:10]}", new_site("hdfs"), new_site("ha"))
+
+
+@pytest.fixture
+def impala():
+    with RecordingImpala() as recording:
+        yield recording
+
+
+@pytest.fixture
+def loader(phoenix, tmp_path):
+    return Loader(phoenix, tmp_path / "rows")

@@ -12,6 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from lakeferry.api.distcp import distcp
     from lakeferry.api.files import copy, verify
+    from lakeferry.api.load import load
     from lakeferry.api.replicate import replicate
     from lakeferry.errors import LakeferryError, RefusedError, UsageError
     from lakeferry.runs.progress import Progress, Watcher
@@ -28,6 +29,7 @@ __all__ = [
     "Watcher",
     "copy",
     "distcp",
+    "load",
     "replicate",
     "verify",
 ]
@@ -41,6 +43,7 @@ _HOMES = {
     "Watcher": "runs.progress",
     "copy": "api.files",
     "distcp": "api.distcp",
+    "load": "api.load",
     "replicate": "api.replicate",
     "verify": "api.files",
 }

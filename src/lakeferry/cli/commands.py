@@ -8,6 +8,7 @@ import click
 
 from lakeferry import __version__
 from lakeferry.cli.copy import copy
+from lakeferry.cli.load import load
 from lakeferry.cli.replicate import replicate
 from lakeferry.cli.verify import verify
 
@@ -16,7 +17,7 @@ distcp = click.Command("distcp", short_help="The arguments, rules and exit codes
 
 
 @click.group(
-    commands=[copy, verify, distcp, replicate], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[copy, verify, distcp, replicate, load], context_settings={"help_option_names": ["-h", "--help"]}
 )
 @click.version_option(__version__, message="lakeferry %(version)s")
 def lakeferry() -> None:

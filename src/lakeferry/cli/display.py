@@ -93,11 +93,8 @@ class _Bar(Display):
                 redirect_stdout=sys.stdout.isatty(),
             )
             self._live.start()
-        done, total = (
-            (progress.bytes, progress.total_bytes)
-            if progress.total_bytes
-            else (progress.files, progress.total_files)
-        )
+        measures = (progress.bytes, progress.total_bytes), (progress.rows, progress.total_rows)
+        done, total = next((it for it in measures if it[1]), (progress.files, progress.total_files))
         row = Table.grid(padding=(0, 1))
         text = Text(figures(progress, now - self._step_began), no_wrap=True)
         row.add_row(progress.step, ProgressBar(total or None, done, width=20), text)
@@ -110,6 +107,9 @@ class _Bar(Display):
 
 
 def figures(progress: Progress, seconds: float) -> str:
+    if (progress.rows or progress.total_rows) and not progress.total_files:
+        total = f"/{progress.total_rows:,}" if progress.total_rows else ""
+        return f"{progress.rows:,}{total} rows, {progress.rows / max(seconds, 0.1):,.0f} a second"
     if not progress.total_files:
         return f"{progress.files:,} entries"
     text = f"{progress.files:,}/{progress.total_files:,} files"

@@ -62,7 +62,7 @@ working = _together(
         "--workers",
         type=int,
         metavar="N",
-        help="Most transfers open at once.  [default: 16; fewer on local disks]",
+        help="Most transfers open at once.  [default: 16; 4 for load; fewer on local disks]",
     ),
     click.option("--bandwidth", metavar="SIZE", help="Most bytes a second for the whole job, such as 50MiB."),
     click.option("--engine", type=click.Choice(["local"]), help="Where the work runs.  [default: local]"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import sys
 import traceback
@@ -67,7 +68,7 @@ def _report_of(command: str, cause: BaseException, recode: Recode | None = None)
 
 def _save(report: Report, file: str, conf: str | None, recode: Recode | None) -> None:
     try:
-        write_document(file, _as_json(report).encode(), conf)
+        write_document(file, io.BytesIO(_as_json(report).encode()), conf)
     except LakeferryError as error:
         report.failures.append(Failure(report.command, f"cannot write the report: {error}"))
         if report.exit_code == 0:

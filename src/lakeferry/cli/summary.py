@@ -18,7 +18,8 @@ def summarise(report: Report) -> Iterator[str]:
     for table in report.tables or ():
         counts = ", ".join(f"{number:,} {kind}" for kind, number in vars(table.partitions).items() if number)
         state = table.action if table.status == "succeeded" else table.status
-        yield f"{table.name}: {state}, {format_size(table.bytes)}{f'; partitions: {counts}' if counts else ''}"
+        name = f"{table.name} -> {table.target}" if report.command == "load" else table.name
+        yield f"{name}: {state}, {format_size(table.bytes)}{f'; partitions: {counts}' if counts else ''}"
     # The others were shown as they happened.
     for failure in report.failures:
         if failure.subject == report.command:
@@ -31,7 +32,8 @@ def summarise(report: Report) -> Iterator[str]:
 def _totals(report: Report) -> Iterator[str]:
     files = report.files
     if plan := report.plan:
-        yield f": a dry run. It would copy {count(plan.copy, 'file')} ({format_size(plan.bytes)})"
+        verb = "load" if report.command == "load" else "copy"
+        yield f": a dry run. It would {verb} {count(plan.copy, 'file')} ({format_size(plan.bytes)})"
         yield f", leave {plan.skip:,} unchanged and delete {plan.delete:,}"
     elif comparison := report.comparison:
         yield f": {count(comparison.same, 'file')} the same, {count(comparison.differences, 'difference')}"
@@ -41,5 +43,11 @@ def _totals(report: Report) -> Iterator[str]:
         yield f", {files.skipped:,} unchanged"
         if files.deleted:
             yield f", {files.deleted:,} deleted"
+    if (rows := report.rows) and not report.plan:
+        yield f"{';' if report.bytes else ':'} {count(rows.written, 'row')} written"
+        others = {"rejected": rows.rejected, "superseded": rows.duplicate_keys, "deleted": rows.deleted}
+        yield from (f", {number:,} {word}" for word, number in others.items() if number)
+        if files and files.skipped and not report.bytes:
+            yield f", {count(files.skipped, 'file')} loaded already"
     if files and files.failed:
         yield f", {files.failed:,} failed"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import io
 import os
+import shutil
 import threading
 from typing import BinaryIO
 
@@ -20,21 +20,22 @@ def check_writable(address: str) -> None:
     """Catches the usual slips before a long run rather than after it."""
     parsed = parse_address(address)
     if parsed.ends_in_slash or (parsed.scheme == "file" and os.path.isdir(parsed.path)):
-        raise UsageError(f"{address} is a directory. Name a file for the report")
+        raise UsageError(f"{address} is a directory. Name a file")
 
 
-def write_document(address: str, content: bytes, conf: str | None = None) -> None:
+def write_document(address: str, content: BinaryIO, conf: str | None = None) -> None:
     parsed = parse_address(address)
     if parsed.scheme == "file" and os.path.exists(parsed.path) and not os.path.isfile(parsed.path):
         # Such as /dev/stdout, which must be written to, not replaced.
         try:
             with open(parsed.path, "wb") as device:
-                device.write(content)
+                content.seek(0)
+                shutil.copyfileobj(content, device)
         except OSError as error:
             raise OperationError(f"{address}: {error.strerror}") from None
         return
     place = locate(parsed, site_settings(conf), DEFAULT_TIMEOUT)
-    retrying(lambda: put(place, io.BytesIO(content)), threading.Event(), patient=False)
+    retrying(lambda: put(place, content), threading.Event(), patient=False)
 
 
 def put(place: Location, content: BinaryIO) -> None:

@@ -37,6 +37,8 @@ class Schedule(Protocol[Unit, Result_contra]):
 
 class Engine(Protocol):
     limits: Limits
+    # How many memories the work is spread over.
+    machines: int
 
     def expect(self, effort: float) -> None:
         """A hint: the work ahead would keep one interpreter busy for about this many seconds."""
@@ -59,3 +61,4 @@ class Tally(NamedTuple):
     files: int = 0
     retries: int = 0
     overloads: int = 0
+    rows: int = 0

@@ -42,6 +42,8 @@ class _Post:
 class LocalEngine:
     """Several threads may call `run` at once. They share the limits."""
 
+    machines = 1
+
     def __init__(self, limits: Limits, run: Run) -> None:
         self.limits = limits
         self._run = run
@@ -155,11 +157,12 @@ class LocalEngine:
     def _count(self, tally: Tally) -> None:
         self._run.progress.bytes += tally.bytes
         self._run.progress.files += tally.files
+        self._run.progress.rows += tally.rows
         self._figures.retries += tally.retries
         if tally.overloads:
             self._backoff.overloaded(sum(len(post.replies) for post in self._posts))
             self._figures.lowest = self._backoff.lowest
-        elif tally.bytes > 0 or tally.files:
+        elif tally.bytes > 0 or tally.files or tally.rows:
             self._backoff.progressed()
 
     def _share_limits(self) -> None:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class _Counts:
-    bytes = files = retries = overloads = 0
+    bytes = files = retries = overloads = rows = 0
 
 
 class Shift:
@@ -76,16 +76,17 @@ class Shift:
                 self.pace(len(piece))
                 yield piece
 
-    def advance(self, size: int = 0, files: int = 0) -> None:
+    def advance(self, size: int = 0, files: int = 0, rows: int = 0) -> None:
         with self._lock:
             self._counts.bytes += size
             self._counts.files += files
+            self._counts.rows += rows
 
-    def take_counts(self) -> tuple[int, int, int, int]:
+    def take_counts(self) -> tuple[int, ...]:
         with self._lock:
             counts = self._counts
-            taken = counts.bytes, counts.files, counts.retries, counts.overloads
-            counts.bytes = counts.files = counts.retries = counts.overloads = 0
+            taken = counts.bytes, counts.files, counts.retries, counts.overloads, counts.rows
+            counts.bytes = counts.files = counts.retries = counts.overloads = counts.rows = 0
         return taken
 
     def _overloaded(self) -> None:

@@ -36,8 +36,10 @@ class EngineChoice:
             )
 
     @contextmanager
-    def start(self, run: Run, *, remote: bool = True) -> Iterator[Engine]:
+    def start(
+        self, run: Run, *, remote: bool = True, usual_workers: int = REMOTE_WORKERS
+    ) -> Iterator[Engine]:
         # Between local disks, threads beyond the cores only queue for the interpreter.
-        usual = REMOTE_WORKERS if remote else min(usable_cores(), MAX_PROCESSES)
+        usual = usual_workers if remote else min(usable_cores(), MAX_PROCESSES)
         with closing(LocalEngine(Limits(self.workers or usual, self.bandwidth), run)) as engine:
             yield engine

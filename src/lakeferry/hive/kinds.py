@@ -20,6 +20,14 @@ def refuse_unsupported(table: Table, subject: str = "it") -> None:
         raise RefusedError(f"{subject} is {found[0]}, which a copy of files cannot replicate. {found[1]}")
 
 
+def refuse_unloadable(table: Table, subject: str) -> None:
+    if found := _unsupported(table):
+        raise RefusedError(
+            f"{subject} is {found[0]}, whose rows cannot be read from its files alone. "
+            "Copy them into an external Parquet table with a query, and load that"
+        )
+
+
 def _unsupported(table: Table) -> tuple[str, str] | None:
     properties = {key.lower(): value.lower() for key, value in table.parameters.items()}
     provider = properties.get("spark.sql.sources.provider", "")

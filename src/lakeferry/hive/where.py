@@ -43,7 +43,7 @@ def _number(text: str) -> Decimal:
     return number
 
 
-def _typed(text: str, kind: str) -> Any:
+def typed_value(text: str, kind: str) -> Any:
     """None if the text is not of that type, which a metastore does not check."""
     try:
         if kind.startswith(_NUMBERS):
@@ -84,7 +84,7 @@ def _testing(
     def bind(types: Mapping[str, str]) -> Test:
         if key not in types:
             raise RefusedError(f"--where names {key}, but the partition keys are {', '.join(types)}")
-        values = [_typed(literal, types[key]) for literal in literals]
+        values = [typed_value(literal, types[key]) for literal in literals]
         if None in values:
             raise RefusedError(
                 f"--where gives {literals[values.index(None)]!r} for {key}, which is of type {types[key]}"
@@ -110,7 +110,7 @@ class Where:
         def selects(name: str) -> bool:
             pairs = zip(types.items(), partition_values(name), strict=False)
             row = {
-                key: None if value == DEFAULT_PARTITION else _typed(value, kind)
+                key: None if value == DEFAULT_PARTITION else typed_value(value, kind)
                 for (key, kind), value in pairs
             }
             return bool(test(row))

@@ -90,6 +90,11 @@ class Http:
                 raise TransientError(f"the connection to {origin} broke ({type(error).__name__})") from None
             raise
 
+    def close(self) -> None:
+        while self._idle:
+            for connection in self._idle.popitem()[1]:
+                connection.close()
+
     def keep(self, origin: str, connection: http.client.HTTPConnection) -> None:
         if connection.sock:
             self._idle[origin].append(connection)

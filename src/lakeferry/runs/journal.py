@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import sqlite3
@@ -14,8 +15,7 @@ from lakeferry.runs.state import is_locked, state_folder, try_lock
 
 FORMAT = 1
 
-_SCHEMA = f"""
-BEGIN;
+_SCHEMA = """
 -- The stamp on each object that we wrote or looked at, which an object store's listing leaves out.
 CREATE TABLE stamps (address TEXT PRIMARY KEY, version TEXT NOT NULL, stamp TEXT NOT NULL) WITHOUT ROWID;
 -- Large files under way, and their finished parts.
@@ -23,8 +23,6 @@ CREATE TABLE assemblies (workspace TEXT PRIMARY KEY, handle TEXT NOT NULL) WITHO
 CREATE TABLE parts (
     workspace TEXT NOT NULL, number INTEGER NOT NULL, proof TEXT NOT NULL, PRIMARY KEY (workspace, number)
 ) WITHOUT ROWID;
-PRAGMA user_version = {FORMAT};
-COMMIT;
 """
 
 
@@ -34,22 +32,60 @@ def is_running(job: str) -> bool | None:
     return is_locked(lock) if lock.exists() else None
 
 
-class Journal:
-    """Holds the job's lock while it is open. The file is only made once there is something to remember."""
+class Notebook:
+    """A versioned SQLite file, locked while it is open. It is only made once there is something to remember."""
 
-    def __init__(self, job: str, *, read_only: bool = False) -> None:
-        self._path = state_folder("jobs") / f"{job}.sqlite"
+    def __init__(
+        self, folder: str, name: str, schema: str, version: int, busy: str, *, read_only: bool
+    ) -> None:
+        self._path = state_folder(folder) / f"{name}.sqlite"
+        self._schema, self._version = schema, version
         self._read_only = read_only
         self._database: sqlite3.Connection | None = None
         self._lock = None if read_only else try_lock(self._path.with_suffix(".lock"))
         if self._lock is None and not read_only:
-            raise RefusedError("the same copy is already running on this machine. Wait for it, or stop it")
+            raise RefusedError(busy)
+
+    @staticmethod
+    def key(*texts: str) -> str:
+        return hashlib.sha256(ascii(texts).encode()).hexdigest()[:24]
 
     def close(self) -> None:
         if self._database:
             self._database.close()
         if self._lock is not None:
             os.close(self._lock)
+
+    def _read(self, query: str, *values: object) -> list[Any]:
+        if self._database is None and not self._path.exists():
+            return []
+        return self._open().execute(query, _storable(values)).fetchall()
+
+    def _write(self, statement: str, rows: list[Any]) -> None:
+        if rows and not self._read_only:
+            with self._open() as database:
+                database.executemany(statement, map(_storable, rows))
+
+    def _open(self) -> sqlite3.Connection:
+        if self._database is None:
+            try:
+                self._database = _connect(self._path, self._schema, self._version)
+            except sqlite3.OperationalError:
+                raise
+            except sqlite3.DatabaseError:
+                # Damaged. Losing a journal costs only time.
+                for file in self._path.parent.glob(self._path.name + "*"):
+                    file.unlink()
+                self._database = _connect(self._path, self._schema, self._version)
+        return self._database
+
+
+class Journal(Notebook):
+    """Of one copy."""
+
+    def __init__(self, job: str, *, read_only: bool = False) -> None:
+        busy = "the same copy is already running on this machine. Wait for it, or stop it"
+        super().__init__("jobs", job, _SCHEMA, FORMAT, busy, read_only=read_only)
 
     def stamp(self, address: str, version: str) -> str | None:
         rows = self._read("SELECT stamp FROM stamps WHERE address = ? AND version = ?", address, version)
@@ -82,42 +118,19 @@ class Journal:
             self._write("DELETE FROM assemblies", [()])
             self._write("DELETE FROM parts", [()])
 
-    def _read(self, query: str, *values: object) -> list[Any]:
-        if self._database is None and not self._path.exists():
-            return []
-        return self._open().execute(query, _storable(values)).fetchall()
-
-    def _write(self, statement: str, rows: list[Any]) -> None:
-        if rows and not self._read_only:
-            with self._open() as database:
-                database.executemany(statement, map(_storable, rows))
-
-    def _open(self) -> sqlite3.Connection:
-        if self._database is None:
-            try:
-                self._database = _connect(self._path)
-            except sqlite3.OperationalError:
-                raise
-            except sqlite3.DatabaseError:
-                # Damaged. Losing a journal costs only time.
-                for file in self._path.parent.glob(self._path.name + "*"):
-                    file.unlink()
-                self._database = _connect(self._path)
-        return self._database
-
 
 def _storable(values: Iterable[object]) -> list[object]:
     """A local path need not be UTF-8, which SQLite's text must be."""
     return [it.encode(errors="backslashreplace").decode() if isinstance(it, str) else it for it in values]
 
 
-def _connect(path: Path) -> sqlite3.Connection:
+def _connect(path: Path, schema: str, version: int) -> sqlite3.Connection:
     database = sqlite3.connect(path)
     database.execute("PRAGMA journal_mode = WAL")
     database.execute("PRAGMA synchronous = NORMAL")
     (found,) = database.execute("PRAGMA user_version").fetchone()
-    if found > FORMAT:
+    if found > version:
         raise RefusedError(f"{path} was written by a newer lakeferry. Upgrade, or delete that file")
     if not found:
-        database.executescript(_SCHEMA)
+        database.executescript(f"BEGIN; {schema} PRAGMA user_version = {version}; COMMIT;")
     return database

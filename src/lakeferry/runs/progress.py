@@ -14,6 +14,8 @@ class Progress:
     total_files: int = 0
     bytes: int = 0
     total_bytes: int = 0
+    rows: int = 0
+    total_rows: int = 0
 
 
 class Watcher:

@@ -59,6 +59,30 @@ class Partitions:
 
 
 @dataclass
+class Rows:
+    """Those `read` are `written`, `rejected`, or lost to a later row as `duplicate_keys`."""
+
+    read: int = 0
+    written: int = 0
+    rejected: int = 0
+    duplicate_keys: int = 0
+    emptied: int = 0
+    unparsed: int = 0
+    deleted: int = 0
+    counted: int = 0
+    sampled: int = 0
+
+
+@dataclass
+class ColumnReport:
+    name: str
+    type: str
+    target: str
+    target_type: str
+    caveats: list[str]
+
+
+@dataclass
 class TableReport:
     """`action` is `created`, `updated`, `unchanged` or `dropped`. `files` and `bytes` are those copied."""
 
@@ -69,6 +93,9 @@ class TableReport:
     partitions: Partitions = field(default_factory=Partitions)
     files: int = 0
     bytes: int = 0
+    rows: Rows | None = None
+    statement: str | None = None
+    columns: list[ColumnReport] | None = None
 
 
 @dataclass
@@ -104,8 +131,13 @@ class Report:
     counters: dict[str, int] | None = None
     failures: list[Failure] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    rows: Rows | None = None
+    notes: list[str] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""
-        sections = {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
-        return {"format": FORMAT, **sections}
+        return {"format": FORMAT, **dataclasses.asdict(self, dict_factory=_without_none)}
+
+
+def _without_none(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in pairs if value is not None}

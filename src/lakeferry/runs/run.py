@@ -42,9 +42,9 @@ class Run:
         self._ending: BaseException | None = None
         self._lock = threading.Lock()
 
-    def begin(self, step: str, files: int = 0, size: int = 0) -> None:
+    def begin(self, step: str, files: int = 0, size: int = 0, rows: int = 0) -> None:
         self.check_stop()
-        self.progress = Progress(step, total_files=files, total_bytes=size)
+        self.progress = Progress(step, total_files=files, total_bytes=size, total_rows=rows)
 
     def check_stop(self) -> None:
         if self.stop.is_set():

@@ -6,7 +6,7 @@ import zlib
 
 import pyarrow as pa
 
-from lakeferry.phoenix.reading.messages import varint
+from lakeferry.phoenix.protobuf import read_varint
 
 
 def unpack(codec: str, block: bytes, limit: int) -> bytes:
@@ -14,7 +14,7 @@ def unpack(codec: str, block: bytes, limit: int) -> bytes:
         return zlib.decompressobj(-15).decompress(block, limit)
     if codec == "zstd":
         return bytes(pa.CompressedInputStream(pa.BufferReader(block), codec).read(limit))
-    size = varint(block, 0)[0] if codec == "snappy" else _lz4_size(block)
+    size = read_varint(block, 0)[0] if codec == "snappy" else _lz4_size(block)
     if size > limit:
         raise ValueError("a compressed block is larger than it may be")
     return bytes(pa.decompress(block, size, {"lz4": "lz4_raw"}.get(codec, codec)))

@@ -10,7 +10,7 @@ import pyarrow as pa
 from lakeferry.phoenix.reading.zones import DAY, Numbers
 
 BILLION = 10**9
-_FIRST_GREGORIAN_DAY = -141_427  # 1582-10-15
+FIRST_GREGORIAN_DAY = -141_427  # 1582-10-15
 _JULIAN_MARCH_OF_YEAR_0 = -719_470
 
 
@@ -33,7 +33,7 @@ def numbers(array: pa.Array) -> Numbers:
 
 def relabel_days(days: Numbers) -> Numbers:
     """Gives Julian dates the same label in the proleptic calendar. A leap day that it lacks is 1 March."""
-    old = days < _FIRST_GREGORIAN_DAY
+    old = days < FIRST_GREGORIAN_DAY
     if not old.any():
         return days
     year = (4 * (days - _JULIAN_MARCH_OF_YEAR_0) + 3) // 1461
@@ -41,7 +41,7 @@ def relabel_days(days: Numbers) -> Numbers:
 
 
 def relabel_seconds(seconds: Numbers) -> Numbers:
-    if not (seconds < _FIRST_GREGORIAN_DAY * DAY).any():
+    if not (seconds < FIRST_GREGORIAN_DAY * DAY).any():
         return seconds
     days, time_of_day = np.divmod(seconds, DAY)
     relabelled: Numbers = relabel_days(days) * DAY + time_of_day

@@ -19,7 +19,7 @@ from lakeferry.errors import OperationError, RefusedError
 from lakeferry.hive.types import INTEGERS, ZONED, HiveType
 from lakeferry.phoenix.reading import shapes
 from lakeferry.phoenix.reading.calendars import numbers
-from lakeferry.phoenix.reading.dialect import Dialect
+from lakeferry.phoenix.reading.dialect import Dialect, dialect_of
 from lakeferry.phoenix.reading.scalars import round_to
 from lakeferry.phoenix.reading.zones import DAY, recorded_zone
 
@@ -54,6 +54,12 @@ def parse(texts: pa.Array, wanted: HiveType, dialect: Dialect) -> pa.Array:
     chosen = others.to_numpy(zero_copy_only=False)
     places = np.where(chosen, len(texts) + np.cumsum(chosen) - 1, np.arange(len(texts)))
     return pa.concat_arrays([parsed, values]).take(places)
+
+
+def partition_value(text: str | None, wanted: HiveType) -> pa.Array:
+    """One value, which is null if it does not parse."""
+    texts = pa.array([None if text is None else text.encode(errors="surrogateescape")], pa.binary())
+    return texts if texts.type == shapes.arrow_type(wanted) else parse(texts, wanted, dialect_of({}))
 
 
 def _spellings(wanted: HiveType, dialect: Dialect) -> tuple[str, Callable[[bytes], Any]]:

@@ -76,7 +76,7 @@ def read(source: Source, section: Section, fields: Sequence[Field], time_zone: s
             continue
         footer = layout.stripe_footer(stripe)
         # Before Hive 1.2 no zone was recorded.
-        clock = _OrcClock(b"".join(footer.strings(3)).decode() or time_zone or "UTC", layout.julian)
+        clock = _OrcClock(b"".join(footer.blobs(3)).decode() or time_zone or "UTC", layout.julian)
         file = pyarrow.orc.ORCFile(view.opened(stripe, footer))
         for rows in file.iter_batches(batch_rows, [0], [str(at) for at in wanted]):
             columns = [(None if at is None else _column(rows, layout, at), None) for at in places]

@@ -8,8 +8,8 @@ import pyarrow.orc
 
 from lakeferry.errors import OperationError
 from lakeferry.hive.types import ZONED, Field, HiveType
+from lakeferry.phoenix.protobuf import Message
 from lakeferry.phoenix.reading.blocks import unpack
-from lakeferry.phoenix.reading.messages import Message
 from lakeferry.phoenix.reading.source import Source
 
 KINDS = (
@@ -52,7 +52,7 @@ def _node(kind: Message, figures: Message) -> Node:
     value_bytes = (figures.message(4).number(3) + figures.message(8).number(1)) // 2
     name = KINDS[number] if number < len(KINDS) else f"ORC type {number}"
     sizes = (kind.number(4), kind.number(5), kind.number(6))
-    return Node(name, kind.numbers(2), kind.strings(3), *sizes, figures.number(1), value_bytes)
+    return Node(name, kind.numbers(2), kind.blobs(3), *sizes, figures.number(1), value_bytes)
 
 
 class Layout:
@@ -62,7 +62,7 @@ class Layout:
         self.postscript, footer = tail.message(1), tail.message(2)
         if self.postscript.number(2) not in _CODECS:
             raise OperationError("only ORC with zlib, Snappy, LZ4, Zstandard or no compression can be read")
-        if footer.strings(10):
+        if footer.blobs(10):
             raise OperationError("ORC with encrypted columns cannot be read")
         self.codec = _CODECS[self.postscript.number(2)]
         self.block_bytes = self.postscript.number(3) or 256 << 10

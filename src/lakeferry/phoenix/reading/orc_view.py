@@ -10,7 +10,7 @@ from __future__ import annotations
 from itertools import accumulate
 
 from lakeferry.hive.types import ZONED
-from lakeferry.phoenix.reading.messages import Message, encode
+from lakeferry.phoenix.protobuf import Message, encode
 from lakeferry.phoenix.reading.orc_layout import KINDS, Layout, Node, Stripe
 from lakeferry.phoenix.reading.shapes import SPLIT_TIMESTAMP
 from lakeferry.phoenix.reading.source import Cursor
@@ -79,7 +79,7 @@ class StripeView:
             kind, column = stream.number(1), stream.number(2)
             shift = {_DATA: 1, _SECONDARY: 2}.get(kind, 0) if _is_split(layout.nodes[column]) else 0
             streams.append(encode({1: kind, 2: self._ids[column] + shift, 3: stream.number(3)}))
-        for column, (node, encoding) in enumerate(zip(layout.nodes, footer.strings(2), strict=True)):
+        for column, (node, encoding) in enumerate(zip(layout.nodes, footer.blobs(2), strict=True)):
             if not _is_split(node):
                 encodings.append(encoding)
                 continue

@@ -1,0 +1,135 @@
+"""`load`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Literal
+
+from lakeferry.api.arguments import Path, choose_engine, several
+from lakeferry.copying.documents import check_writable
+from lakeferry.errors import UsageError
+from lakeferry.hadoop.addresses import has_scheme, parse_address
+from lakeferry.hive.context import Places
+from lakeferry.hive.metastore import Metastore
+from lakeferry.hive.names import TablePattern
+from lakeferry.hive.where import Where
+from lakeferry.net.deadline import DEFAULT_TIMEOUT
+from lakeferry.phoenix import loading
+from lakeferry.phoenix.avatica.connection import Endpoint
+from lakeferry.phoenix.catalog import TableName, table_options
+from lakeferry.phoenix.mapping import Wishes
+from lakeferry.phoenix.reading.zones import parse_zone
+from lakeferry.phoenix.request import LoadRequest
+from lakeferry.phoenix.source import Source, folder_source, hive_source
+from lakeferry.runs.progress import Watcher
+from lakeferry.runs.report import Report
+from lakeferry.runs.run import Run
+from lakeferry.stores.registry import locate, site_settings
+
+CONNECTIONS = 4
+
+Pairs = Mapping[str, object] | str | Sequence[str]
+
+
+def load(
+    data: Path,
+    *,
+    target: str,
+    source: str | None = None,
+    key: str | Sequence[str] = (),
+    table: str | None = None,
+    where: str | None = None,
+    columns: str | Sequence[str] = (),
+    rename: Pairs = (),
+    salt_buckets: int | None = None,
+    table_option: Pairs = (),
+    time_zone: str | None = None,
+    max_rejects: int = 0,
+    rejects: Path | None = None,
+    unique_keys: bool = False,
+    replace: bool = False,
+    skip_count: bool = False,
+    bandwidth: int | str | None = None,
+    dry_run: bool = False,
+    workers: int | None = None,
+    engine: Literal["local"] = "local",
+    source_conf: Path | None = None,
+    target_conf: Path | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    watcher: Watcher | None = None,
+) -> Report:
+    """Loads a Hive table of the metastore `source`, or else a folder of files, into the Phoenix at `target`.
+
+    The arguments are the options of `lakeferry load`, whose `--from` and `--to` are `source` and `target`.
+    Errors are as in `copy`.
+    """
+    run = Run("load", watcher)
+
+    def work() -> None:
+        run.report.dry_run = dry_run
+        choice, settings = choose_engine(engine, workers, bandwidth, timeout), site_settings(source_conf)
+        selection, text = None if where is None else Where(where), os.fspath(data)
+        if source is None and table is None:
+            raise UsageError(
+                "name the metastore of a Hive table with --from, or the Phoenix table for a folder with --table"
+            )
+        origin = locate(parse_address(text), settings, timeout) if source is None else _hive_table(text)
+        if time_zone is not None:
+            parse_zone(time_zone)
+        if max_rejects < 0:
+            raise UsageError(f"--max-rejects cannot be below zero, as {max_rejects} is")
+        if rejects is not None:
+            check_writable(os.fspath(rejects))
+        renamed = {old: str(new) for old, new in _pairs(rename, "--rename", split=True)}
+        options = table_options(salt_buckets, dict(_pairs(table_option, "--table-option", split=False)))
+        request = LoadRequest(
+            str(origin),
+            Endpoint.parse(target, timeout),
+            TableName.parse(str(origin) if table is None else table),
+            Wishes(_names(key), _names(columns), renamed, options),
+            time_zone,
+            max_rejects,
+            None if rejects is None else os.fspath(rejects),
+            None if target_conf is None else os.fspath(target_conf),
+            unique_keys,
+            replace,
+            skip_count,
+            dry_run,
+        )
+
+        def list_source(loaded: Container[str]) -> Source:
+            if not isinstance(origin, TablePattern):
+                return folder_source(origin, selection, loaded, run)
+            with closing(Metastore(source or "", timeout, run.stop)) as metastore:
+                return hive_source(metastore, origin, selection, Places(settings, timeout), loaded, run)
+
+        with choice.start(run, usual_workers=CONNECTIONS) as started:
+            loading.load(request, list_source, run, started)
+
+    return run.perform(work)
+
+
+def _hive_table(text: str) -> TablePattern:
+    if has_scheme(text) or "/" in text:
+        raise UsageError(f"{text} is a path, which needs no metastore. Leave out --from, and give --table")
+    name = TablePattern.parse(text)
+    if not name.is_exact:
+        raise UsageError(f"load takes one table, not the pattern {text!r}. For several, use a job file")
+    return name
+
+
+def _names(listed: str | Sequence[str]) -> list[str]:
+    return [name.strip() for text in several(listed) for name in text.split(",") if name.strip()]
+
+
+def _pairs(given: Pairs, option: str, *, split: bool) -> Iterator[tuple[str, object]]:
+    if isinstance(given, Mapping):
+        yield from given.items()
+        return
+    for text in _names(given) if split else several(given):
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not (name and value):
+            raise UsageError(f"{option} takes NAME=VALUE, not {text!r}")
+        yield name, value

@@ -1,0 +1,1 @@
+"""Our client of Avatica, the protocol of the Phoenix Query Server."""

@@ -1,0 +1,191 @@
+"""One connection to a Query Server. All its state is in that server's memory, and may be gone at any time."""
+
+from __future__ import annotations
+
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from lakeferry.errors import (
+    LakeferryError,
+    OperationError,
+    OverloadError,
+    TransientError,
+    UsageError,
+)
+from lakeferry.hadoop.addresses import parse_address
+from lakeferry.net.http import Http
+from lakeferry.phoenix.avatica import values
+from lakeferry.phoenix.protobuf import Malformed, Message, field
+
+FRAME_ROWS = 2000
+MOST_STATEMENTS = 200
+# Counting or deleting a table's rows may rightly take many times as long as any other call.
+PATIENCE = 72
+
+_PACKAGE = "org.apache.calcite.avatica.proto."
+_HEADERS = {"Content-Type": "application/x-google-protobuf"}
+_NO_CONNECTION = 1
+_PHOENIX_ERROR = re.compile(r"ERROR (\d+) \(\w{5}\): .*")
+_BUSY = re.compile("RegionTooBusy|CallQueueTooBig|CallDropped|RpcThrottling|RejectedExecution")
+_PASSING = re.compile(
+    "RetriesExhausted|NotServingRegion|RegionServerStopped|CallTimeout|ERROR 1108|is closed"
+)
+# The default of 100 rows in a call to HBase costs the server more.
+_PROPERTIES = {"UpsertBatchSize": "2000", "UpsertBatchSizeBytes": str(16 << 20)}
+
+
+class SqlError(OperationError):
+    """Phoenix refused a statement. `code` is its own, or zero."""
+
+    def __init__(self, text: str, code: int = 0) -> None:
+        super().__init__(text)
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    origin: str
+    path: str
+    timeout: float
+
+    @classmethod
+    def parse(cls, url: str, timeout: float) -> Endpoint:
+        address = parse_address(url)
+        if address.scheme not in ("http", "https") or not address.authority or re.search(r"[^!-~]", url):
+            raise UsageError(f"a Phoenix Query Server's address looks like http://HOST:8765, not {url}")
+        parts = urlsplit(url)
+        path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        return cls(f"{address.scheme}://{address.authority}", path, timeout)
+
+
+class Connection:
+    """Opens itself when needed, and anew after any error: a statement that failed keeps its rows."""
+
+    def __init__(self, endpoint: Endpoint, *, auto_commit: bool) -> None:
+        self._endpoint, self._auto_commit = endpoint, auto_commit
+        self._http = Http(endpoint.timeout)
+        self._slow_http = Http(endpoint.timeout * PATIENCE)
+        self._id = b""
+        self._statements: dict[str, Message] = {}
+
+    def close(self) -> None:
+        """Discards what is not committed."""
+        if self._id:
+            with suppress(LakeferryError, Malformed):
+                # A server keeps the statements of a closed connection until they expire.
+                for statement in self._statements.values():
+                    self._call("CloseStatement", self._id + field(2, statement.number(2)))
+                self._call("CloseConnection", self._id)
+        self._forget()
+
+    def _forget(self) -> None:
+        self._id, self._statements = b"", {}
+        self._http.close()
+        self._slow_http.close()
+
+    def query(self, sql: str, *parameters: bytes, slow: bool = False) -> list[list[Any]]:
+        """`parameters` are encoded values."""
+        with self._in_use():
+            result = self._execute(sql, parameters, slow)
+            frame, rows = result.message(5), []
+            while True:
+                rows += [list(map(values.decode_cell, row.messages(1))) for row in frame.messages(3)]
+                if frame.number(2) or not frame.blobs(3):
+                    return rows
+                place = field(2, result.number(2)) + field(3, len(rows)) + field(5, FRAME_ROWS)
+                answer = self._call("Fetch", self._id + place)
+                if answer.number(2) or answer.number(3):
+                    raise self._lost()
+                frame = answer.message(1)
+
+    def update(self, sql: str) -> int:
+        with self._in_use():
+            return self._execute(sql, (), slow=True).number(6)
+
+    def write(self, batches: Iterable[tuple[str, int, bytes]]) -> None:
+        """Sends each statement's number of encoded rows, and commits them."""
+        with self._in_use():
+            for sql, count, rows in batches:
+                answer = self._call("ExecuteBatch", self._id + field(2, self._prepare(sql).number(2)) + rows)
+                # A batch for a statement that has expired is answered as a success without counts.
+                if answer.count_packed(3) != count:
+                    raise self._lost()
+            self._call("Commit", self._id)
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        try:
+            if not self._id:
+                name = field(1, str(uuid.uuid4()))
+                settings = (field(2, field(1, key) + field(2, it)) for key, it in _PROPERTIES.items())
+                self._call("OpenConnection", name + b"".join(settings))
+                self._id = name
+            # Before every use, since to a restarted server our statements' numbers name those of others.
+            wanted = field(1, 1) + field(2, self._auto_commit) + field(7, 1)
+            self._call("ConnectionSync", self._id + field(2, wanted))
+            yield
+        except Malformed:
+            self._forget()
+            raise OperationError(
+                f"{self._endpoint.origin} does not answer as a Phoenix Query Server. "
+                "Check the port, and that phoenix.queryserver.serialization is PROTOBUF"
+            ) from None
+        except OperationError as error:
+            self._forget() if isinstance(error.__cause__, TimeoutError) else self.close()
+            raise
+
+    def _prepare(self, sql: str) -> Message:
+        if sql not in self._statements:
+            if len(self._statements) >= MOST_STATEMENTS:
+                oldest = self._statements.pop(next(iter(self._statements)))
+                self._call("CloseStatement", self._id + field(2, oldest.number(2)))
+            self._statements[sql] = self._call("Prepare", self._id + field(2, sql) + field(4, -1)).message(1)
+        return self._statements[sql]
+
+    def _execute(self, sql: str, parameters: Sequence[bytes], slow: bool) -> Message:
+        statement = self._prepare(sql)
+        handle = self._id + field(2, statement.number(2)) + field(3, statement.blob(3))
+        bound = b"".join(field(2, value) for value in parameters)
+        limits = field(3, FRAME_ROWS) + field(4, 1) + field(5, FRAME_ROWS)
+        answer = self._call("Execute", field(1, handle) + bound + limits, self._slow_http if slow else None)
+        if answer.number(2) or not answer.blobs(1):
+            raise self._lost()
+        return answer.message(1)
+
+    def _call(self, name: str, request: bytes, http: Http | None = None) -> Message:
+        origin, body = (
+            self._endpoint.origin,
+            field(1, f"{_PACKAGE}Requests${name}Request") + field(2, request),
+        )
+        response = (http or self._http).send("POST", origin, self._endpoint.path, _HEADERS, body)
+        if response.status in (401, 403):
+            raise OperationError(f"{origin} refused our login (HTTP {response.status})")
+        if response.status in (429, 502, 503, 504):
+            raise OverloadError(f"{origin} is not available (HTTP {response.status})")
+        wrapper = Message(response.data)
+        kind = wrapper.text(1).removeprefix(f"{_PACKAGE}Responses$")
+        if kind == "ErrorResponse":
+            raise self._error(wrapper.message(2))
+        if kind != f"{name}Response":
+            raise Malformed
+        return wrapper.message(2)
+
+    def _lost(self) -> TransientError:
+        return TransientError(
+            f"{self._endpoint.origin} keeps forgetting our connection. A load balancer must be sticky"
+        )
+
+    def _error(self, answer: Message) -> OperationError:
+        if answer.number(4) == _NO_CONNECTION:
+            return self._lost()
+        whole = f"{answer.text(2)}\n{answer.text(1)}"
+        own = _PHOENIX_ERROR.search(whole)
+        text = f"Phoenix: {(own[0] if own else whole.strip().partition(chr(10))[0])[:500]}"
+        if _BUSY.search(whole):
+            return OverloadError(text)
+        return TransientError(text) if _PASSING.search(whole) else SqlError(text, int(own[1]) if own else 0)

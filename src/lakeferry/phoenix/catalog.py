@@ -1,0 +1,183 @@
+"""A Phoenix table: its name, its shape, and the statements that concern all of it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from lakeferry.errors import RefusedError, UsageError
+from lakeferry.net.retry import retrying
+from lakeferry.phoenix.avatica.connection import Connection, Endpoint, SqlError
+from lakeferry.phoenix.avatica.values import encode
+from lakeferry.phoenix.types import PhoenixType
+from lakeferry.runs.run import Run
+
+MAX_SALT_BUCKETS = 256
+
+_NO_NAMESPACE, _NO_FUNCTION = 722, 6001
+_NAME_PART = r'\s*(?:"([\w-][\w.-]*)"|([\w-]+))\s*'
+_SHAPE = (
+    "SELECT COLUMN_NAME, COLUMN_FAMILY, DATA_TYPE, COLUMN_SIZE, DECIMAL_DIGITS, NULLABLE, KEY_SEQ, "
+    "ORDINAL_POSITION, IMMUTABLE_ROWS, TABLE_TYPE, CAST(PHOENIX_ROW_TIMESTAMP() AS BIGINT) "
+    "FROM SYSTEM.CATALOG WHERE TENANT_ID IS NULL AND TABLE_NAME = ? AND TABLE_SCHEM"
+)
+
+
+def fold(name: str) -> str:
+    """As Phoenix reads a name: in upper case, unless it is in double quotes."""
+    return name[1:-1] if len(name) > 2 and name[0] == name[-1] == '"' else name.upper()
+
+
+class TableName(NamedTuple):
+    schema: str
+    table: str
+
+    @classmethod
+    def parse(cls, text: str) -> TableName:
+        found = re.fullmatch(f"(?:{_NAME_PART}\\.)?{_NAME_PART}", text, re.ASCII)
+        if not found:
+            raise UsageError(
+                f"a Phoenix table is named [SCHEMA.]NAME, in ASCII letters, digits and underscores, not {text!r}. "
+                "Give a name with --table"
+            )
+        quoted_schema, schema, quoted_table, table = found.groups("")
+        return cls(quoted_schema or schema.upper(), quoted_table or table.upper())
+
+    def __str__(self) -> str:
+        return ".".join(filter(None, self))
+
+    @property
+    def sql(self) -> str:
+        return ".".join(f'"{part}"' for part in self if part)
+
+
+class Column(NamedTuple):
+    """`key` is the place in the primary key, from 1."""
+
+    name: str
+    type: PhoenixType
+    key: int = 0
+    required: bool = False
+    family: str = ""
+
+    @property
+    def sql(self) -> str:
+        # A quoted name has no escapes. `mapping` refuses a name with a quote, and Phoenix can hold none.
+        return f'"{self.family}"."{self.name}"' if self.family else f'"{self.name}"'
+
+    @property
+    def definition(self) -> str:
+        return f"{self.sql} {self.type}{' NOT NULL' * self.required}"
+
+
+class Shape(NamedTuple):
+    """`birth` tells a table from an earlier one of its name."""
+
+    columns: tuple[Column, ...]
+    birth: int
+    is_immutable: bool
+
+
+def table_options(salt_buckets: int | None, options: Mapping[str, object]) -> str:
+    if salt_buckets is not None and not 0 <= salt_buckets <= MAX_SALT_BUCKETS:
+        raise UsageError(f"--salt-buckets must be from 0 to {MAX_SALT_BUCKETS}, not {salt_buckets}")
+    chosen = {**options, **({} if salt_buckets is None else {"SALT_BUCKETS": salt_buckets})}
+    return ", ".join(f"{_option_name(name)}={_option_value(str(value))}" for name, value in chosen.items())
+
+
+def _option_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][\w.-]*", name, re.ASCII):
+        raise UsageError(f"{name!r} is not the name of a table option, such as COMPRESSION")
+    return name.upper() if name.isidentifier() else f'"{name}"'
+
+
+def _option_value(value: str) -> str:
+    if re.fullmatch("[0-9]+|true|false", value, re.IGNORECASE):
+        return value.lower()
+    text = value[1:-1] if len(value) > 1 and value[0] == value[-1] == "'" else value
+    return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def create_statement(name: TableName, columns: Sequence[Column], options: str) -> str:
+    keys = sorted((column for column in columns if column.key), key=lambda column: column.key)
+    listed = ", ".join(column.definition for column in (*keys, *(it for it in columns if not it.key)))
+    key = ", ".join(column.sql for column in keys)
+    return f"CREATE TABLE IF NOT EXISTS {name.sql} ({listed} CONSTRAINT PK PRIMARY KEY ({key})) {options}".strip()
+
+
+def add_statement(name: TableName, columns: Sequence[Column]) -> str:
+    return f"ALTER TABLE {name.sql} ADD IF NOT EXISTS {', '.join(column.definition for column in columns)}"
+
+
+class PhoenixTable:
+    def __init__(self, endpoint: Endpoint, name: TableName, run: Run) -> None:
+        self.endpoint, self.name = endpoint, name
+        self._connection = Connection(endpoint, auto_commit=True)
+        self._stop = run.stop
+        self._has_answered = False
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _query(self, sql: str, *texts: str, slow: bool = False) -> list[list[Any]]:
+        rows = retrying(
+            lambda: self._connection.query(sql, *map(encode, texts), slow=slow),
+            self._stop,
+            patient=self._has_answered,
+        )
+        self._has_answered = True
+        return rows
+
+    def _update(self, sql: str) -> int:
+        return retrying(lambda: self._connection.update(sql), self._stop)
+
+    def shape(self) -> Shape | None:
+        schema, table = self.name
+        try:
+            rows = self._query(_SHAPE + (" = ?" if schema else " IS NULL"), *filter(None, (table, schema)))
+        except SqlError as error:
+            if error.code == _NO_FUNCTION:
+                raise RefusedError("loading needs Phoenix 5.1 or later") from None
+            raise
+        head = next((row for row in rows if row[0] is None and row[1] is None), None)
+        if head is None:
+            return None
+        if head[9] != "u":
+            raise RefusedError(
+                f"{self.name} is a view, index or system table. Name a plain table with --table"
+            )
+        rows = sorted((row for row in rows if row[0] and row[2] is not None), key=lambda row: row[7] or 0)
+        columns = tuple(
+            Column(name, PhoenixType.from_catalog(code, size, scale), key or 0, nullable == 0, family or "")
+            for name, family, code, size, scale, nullable, key, *_ in rows
+        )
+        # ALTER TABLE rewrites the table's own row, but not those of its key.
+        return Shape(columns, min(row[10] for row in rows if row[6]), bool(head[8]))
+
+    def define(self, statement: str) -> None:
+        try:
+            self._update(statement)
+        except SqlError as error:
+            if error.code != _NO_NAMESPACE:
+                raise
+            self._update(f'CREATE SCHEMA IF NOT EXISTS "{self.name.schema}"')
+            self._update(statement)
+
+    def is_empty(self) -> bool:
+        return not self._query(f"SELECT 1 FROM {self.name.sql} LIMIT 1", slow=True)
+
+    def now(self) -> int:
+        return int(self._query("SELECT CAST(NOW() AS BIGINT)")[0][0])
+
+    def count(self, since: int | None = None) -> int:
+        """All rows, or those written since that moment."""
+        rows = f"{self.name.sql} WHERE {_written('>=', since)}" if since else self.name.sql
+        return int(self._query(f"SELECT /*+ NO_INDEX */ COUNT(*) FROM {rows}", slow=True)[0][0])
+
+    def delete_older(self, moment: int) -> int:
+        return self._update(f"DELETE /*+ NO_INDEX */ FROM {self.name.sql} WHERE {_written('<', moment)}")
+
+
+def _written(comparison: str, moment: int) -> str:
+    return f"PHOENIX_ROW_TIMESTAMP() {comparison} CAST({moment:d} AS DATE)"

@@ -1,0 +1,1 @@
+"""From the values that Hive shows to those that a Phoenix column holds, with a check of each."""

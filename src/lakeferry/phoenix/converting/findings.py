@@ -1,0 +1,60 @@
+"""What converting a batch found."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+
+class Findings:
+    def __init__(self, rows: int) -> None:
+        # For each bad row, the first column at fault and why.
+        self.rejected: dict[int, tuple[str, str]] = {}
+        # For each row, how many of its empty values become NULL.
+        self.emptied = np.zeros(rows, np.int64)
+
+
+def positions(mask: Any) -> NDArray[np.intp]:
+    """Where an Arrow or NumPy mask is true."""
+    if isinstance(mask, pa.Array):
+        mask = mask.fill_null(False).to_numpy(zero_copy_only=False) if mask.true_count else ()
+    return np.flatnonzero(mask)
+
+
+class Notes(NamedTuple):
+    """The findings of one column. For an array's elements, `owners` gives the row of each."""
+
+    findings: Findings
+    column: str
+    owners: NDArray[np.intp] | None = None
+
+    def reject_one(self, position: int, reason: str) -> None:
+        row = position if self.owners is None else int(self.owners[position])
+        self.findings.rejected.setdefault(row, (self.column, reason))
+
+    def reject(self, mask: Any, reason: str) -> None:
+        for position in positions(mask).tolist():
+            self.reject_one(position, reason)
+
+    def emptied(self, mask: Any) -> None:
+        found = positions(mask)
+        np.add.at(self.findings.emptied, found if self.owners is None else self.owners[found], 1)
+
+
+class Unfit(Exception):
+    """Says why one value cannot be kept."""
+
+
+def one_by_one(values: pa.Array, convert: Any, result: pa.DataType, notes: Notes) -> pa.Array:
+    """For conversions that are too rare to be worth doing in bulk."""
+    converted = []
+    for position, value in enumerate(values.to_pylist()):
+        try:
+            converted.append(None if value is None else convert(value))
+        except Unfit as reason:
+            notes.reject_one(position, str(reason))
+            converted.append(None)
+    return pa.array(converted, result)

@@ -1,0 +1,87 @@
+"""Finding the rows whose key comes again later, in memory that does not grow with the table."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+IN_MEMORY = 500_000
+# Each holds the keys of one first byte, and is sorted by itself.
+BUCKETS = 256
+
+_RECORD = np.dtype([("high", "<u8"), ("low", "<u8"), ("piece", "<u4"), ("row", "<u4")])
+
+
+class Duplicates:
+    """Pieces are numbered in the order in which later rows win, and may be added in any."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._waiting: list[NDArray[Any]] = []
+        self._held = 0
+        self._has_spilled = False
+        self.counts: Counter[int] = Counter()
+        # For each piece that loses rows, the last piece that it loses any to.
+        self.last_winner: dict[int, int] = {}
+
+    def add(self, piece: int, digests: bytes | bytearray, rows: bytes | bytearray) -> None:
+        halves, places = np.frombuffer(digests, "<u8").reshape(-1, 2), np.frombuffer(rows, np.uint32)
+        for start in range(0, len(places), IN_MEMORY):
+            some = slice(start, start + IN_MEMORY)
+            records = np.empty(len(places[some]), _RECORD)
+            records["high"], records["low"] = halves[some].T
+            records["piece"], records["row"] = piece, places[some]
+            self._waiting.append(records)
+            self._held += len(records)
+            if self._held >= IN_MEMORY:
+                self._spill()
+
+    def resolve(self) -> None:
+        if not self._has_spilled:
+            self._judge(self._take())
+            return
+        self._spill()
+        for bucket in self._folder.glob("keys-*"):
+            self._judge(np.fromfile(bucket, _RECORD))
+            bucket.unlink()
+
+    def superseded(self, piece: int) -> bytes:
+        return (self._folder / f"superseded-{piece}").read_bytes() if self.counts[piece] else b""
+
+    def _take(self) -> NDArray[Any]:
+        records = np.concatenate([np.empty(0, _RECORD), *self._waiting])
+        self._waiting, self._held = [], 0
+        return records
+
+    def _spill(self) -> None:
+        self._has_spilled, records = True, self._take()
+        for bucket, members in _groups(records["high"] % BUCKETS):
+            self._append(f"keys-{bucket}", records[members])
+
+    def _append(self, name: str, values: NDArray[Any]) -> None:
+        with (self._folder / name).open("ab") as file:
+            file.write(values.tobytes())
+
+    def _judge(self, records: NDArray[Any]) -> None:
+        # Most keys are unique, which one quick sort shows.
+        highs = np.sort(records["high"])
+        records = records[np.isin(records["high"], highs[1:][highs[1:] == highs[:-1]])]
+        records = records[np.lexsort([records[name] for name in ("row", "piece", "low", "high")])]
+        repeats = (records["high"][1:] == records["high"][:-1]) & (records["low"][1:] == records["low"][:-1])
+        losers, winners = np.flatnonzero(repeats), np.flatnonzero(~np.append(repeats, False))
+        beaten_by = records["piece"][winners[np.searchsorted(winners, losers)]] if len(losers) else losers
+        for piece, members in _groups(records["piece"][losers]):
+            self._append(f"superseded-{piece}", records["row"][losers[members]])
+            self.counts[piece] += len(members)
+            self.last_winner[piece] = max(self.last_winner.get(piece, 0), int(beaten_by[members].max()))
+
+
+def _groups(labels: NDArray[Any]) -> Iterator[tuple[int, NDArray[np.intp]]]:
+    order = np.argsort(labels, kind="stable")
+    found, starts = np.unique(labels[order], return_index=True)
+    return zip(found.tolist(), np.split(order, starts[1:]), strict=False)

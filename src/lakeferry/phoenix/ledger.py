@@ -1,0 +1,67 @@
+"""What has been loaded into one Phoenix table. Without it, everything is loaded again."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from lakeferry.runs.journal import Notebook
+
+FORMAT = 1
+
+_SCHEMA = """
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE files (
+    source TEXT NOT NULL, identity TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (source, identity)
+) WITHOUT ROWID;
+"""
+
+
+@dataclass
+class Record:
+    """One file. `mapping` names the fact that lists its columns, and `done` its committed sections.
+
+    Rows that lost to later files were never sent. So the record only holds while the files up to `yields_to`
+    stay the same, which `yields_sum`, the sum of their identities, shows.
+    """
+
+    partition: str
+    mapping: str
+    done: list[int] = field(default_factory=list)
+    rejected: int = 0
+    yields_to: str = ""
+    yields_sum: int = 0
+
+
+class Ledger(Notebook):
+    def __init__(self, target: str, source: str, *, read_only: bool) -> None:
+        busy = f"another run on this machine is loading {target}. Wait for it, or stop it"
+        super().__init__("loads", self.key(target), _SCHEMA, FORMAT, busy, read_only=read_only)
+        self._source = source
+
+    def fact(self, name: str) -> Any:
+        rows = self._read("SELECT value FROM facts WHERE name = ?", name)
+        return json.loads(rows[0][0]) if rows else None
+
+    def note(self, name: str, value: object) -> None:
+        self._write("INSERT OR REPLACE INTO facts VALUES (?, ?)", [(name, json.dumps(value))])
+
+    def records(self) -> dict[str, Record]:
+        rows = self._read("SELECT identity, record FROM files WHERE source = ?", self._source)
+        return {identity: Record(**json.loads(record)) for identity, record in rows}
+
+    def save(self, records: Iterable[tuple[str, Record]]) -> None:
+        rows = [(self._source, identity, json.dumps(vars(record))) for identity, record in records]
+        self._write("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", rows)
+
+    def forget(self, identities: Iterable[str]) -> None:
+        self._write(
+            "DELETE FROM files WHERE source = ? AND identity = ?", [(self._source, it) for it in identities]
+        )
+
+    def forget_all(self) -> None:
+        """Of every source."""
+        self._write("DELETE FROM files", [()])
+        self._write("DELETE FROM facts", [()])

@@ -1,0 +1,123 @@
+"""Which column of the source goes into which column of the Phoenix table."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lakeferry.errors import RefusedError, UsageError
+from lakeferry.hive.types import Field
+from lakeferry.phoenix.catalog import Column, Shape, TableName, add_statement, create_statement, fold
+from lakeferry.phoenix.types import BINARIES, can_hold, counterpart
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """`columns` is empty for all. `options` is SQL, for a table that has to be created."""
+
+    key: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    rename: Mapping[str, str] = field(default_factory=dict)
+    options: str = ""
+
+
+class Link(NamedTuple):
+    source: Field
+    target: Column
+
+
+class Layout(NamedTuple):
+    """`statement` makes the table fit, if it does not yet."""
+
+    links: tuple[Link, ...]
+    statement: str | None
+
+
+def lay_out(fields: Sequence[Field], wishes: Wishes, name: TableName, shape: Shape | None) -> Layout:
+    renamed = {_find(old, fields, "--rename"): new for old, new in wishes.rename.items()}
+    aliases = [Field(new.strip('"'), it.type) for it, new in renamed.items()]
+    originals = dict(zip(aliases, renamed, strict=True)) | {it: it for it in fields}
+    keys = [originals[_find(key, [*fields, *aliases], "--key")] for key in wishes.key]
+    if len(set(keys)) < len(keys):
+        raise UsageError("--key names a column twice")
+    picked = {*keys, *(_find(column, fields, "--columns") for column in wishes.columns)}
+    chosen = [it for it in fields if it in picked or not wishes.columns]
+    if not shape and not keys:
+        raise UsageError(f"{name} does not exist yet. Name the columns of its primary key with --key")
+    links, new = [], []
+    for source in chosen:
+        wanted = fold(renamed[source]) if source in renamed else source.name.upper()
+        target = _existing(wanted, shape, name) if shape else None
+        if target is None:
+            target = _new_column(
+                source, wanted, keys.index(source) + 1 if source in keys and not shape else 0
+            )
+            new.append(target)
+        elif not can_hold(target.type, source.type):
+            raise RefusedError(
+                f"{name} has {target.name} as {target.type}, which cannot hold {source.name}'s {source.type}. "
+                "Leave it out with --columns, or give it another column with --rename"
+            )
+        links.append(Link(source, target))
+    _check_distinct(links)
+    _check_key(links, keys, name, shape)
+    if shape:
+        return Layout(tuple(links), add_statement(name, new) if new else None)
+    return Layout(tuple(links), create_statement(name, new, wishes.options))
+
+
+def _find(name: str, fields: Sequence[Field], option: str) -> Field:
+    bare = name.strip('`"')
+    for matches in (str.__eq__, lambda one, other: one.lower() == other.lower()):
+        if found := next((it for it in fields if matches(it.name, bare)), None):
+            return found
+    names = [it.name for it in fields]
+    near = difflib.get_close_matches(bare.lower(), names, 1)
+    hint = f"Did you mean {near[0]}?" if near else f"It has {', '.join(names[:40])}"
+    raise UsageError(f"{option} names {name!r}, which the source does not have. {hint}")
+
+
+def _existing(wanted: str, shape: Shape, name: TableName) -> Column | None:
+    found = [it for it in shape.columns if it.name == wanted]
+    found = found or [it for it in shape.columns if it.name.upper() == wanted.upper()]
+    if len(found) > 1:
+        raise RefusedError(f"{name} has several columns named {wanted}. Leave it out with --columns")
+    return found[0] if found else None
+
+
+def _new_column(source: Field, name: str, key: int) -> Column:
+    if not name or '"' in name or not name.isprintable() or name in ("_0", "_SALT"):
+        raise RefusedError(f"Phoenix cannot have a column named {name!r}. Give it another name with --rename")
+    kind = counterpart(source.type)
+    if kind is None:
+        raise RefusedError(
+            f"Phoenix has no type for {source.name}'s {source.type}. Leave it out with --columns"
+        )
+    return Column(name, kind, key, required=bool(key))
+
+
+def _check_distinct(links: Sequence[Link]) -> None:
+    seen: dict[str, Field] = {}
+    for source, target in links:
+        if (other := seen.setdefault(target.name, source)) != source:
+            raise UsageError(f"{other.name} and {source.name} would both become {target.name}. Use --rename")
+
+
+def _check_key(links: Sequence[Link], keys: Sequence[Field], name: TableName, shape: Shape | None) -> None:
+    held = {link.source for link in links if link.target.key}
+    if shape:
+        own = ", ".join(it.name for it in sorted(shape.columns, key=lambda it: it.key) if it.key)
+        if keys and set(keys) != held:
+            raise RefusedError(f"{name} exists with the key {own}. Leave out --key, or name another --table")
+        for column in shape.columns:
+            if (column.key or column.required) and all(link.target != column for link in links):
+                raise RefusedError(
+                    f"{name} needs a value for {column.name}, which the source lacks. Supply it with --rename"
+                )
+    for source, target in links:
+        if target.key and source.type.parts:
+            raise UsageError(f"{source.name} is of type {source.type}, which cannot be part of a key")
+        if not shape and 0 < target.key < len(keys) and target.type.kind in BINARIES:
+            raise UsageError(f"{source.name} is binary, so Phoenix takes it only as the last column of --key")

@@ -1,0 +1,27 @@
+"""What the user asked of a load."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lakeferry.phoenix.avatica.connection import Endpoint
+from lakeferry.phoenix.catalog import TableName
+from lakeferry.phoenix.mapping import Wishes
+
+
+@dataclass(frozen=True)
+class LoadRequest:
+    """`name` is the Hive table's, or the folder's address."""
+
+    name: str
+    endpoint: Endpoint
+    table: TableName
+    wishes: Wishes
+    time_zone: str | None
+    max_rejects: int
+    rejects: str | None
+    target_conf: str | None
+    unique_keys: bool
+    replace: bool
+    skip_count: bool
+    dry_run: bool

@@ -1,0 +1,98 @@
+"""Reading a row back, to see that it is what was sent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from math import floor
+from typing import Any
+
+import pyarrow as pa
+
+from lakeferry.phoenix.avatica import values
+from lakeferry.phoenix.avatica.connection import Connection
+from lakeferry.phoenix.catalog import Column, TableName
+from lakeferry.phoenix.types import MOMENTS, REALS, STRINGS, PhoenixType
+from lakeferry.phoenix.upserts import encode, exact_millis
+
+# Times can only be read exactly one by one.
+ELEMENTS_COMPARED = 8
+
+
+class Sample:
+    """`row` holds each converted column, cut to the one row."""
+
+    def __init__(self, table: TableName, targets: Sequence[Column], row: Sequence[pa.Array]) -> None:
+        self._expected = [
+            (target.name, *pair)
+            for target, value in zip(targets, row, strict=True)
+            for pair in _expectations(target, value[0].as_py())
+        ]
+        tests = [_test(target, value) for target, value in zip(targets, row, strict=True) if target.key]
+        self._parameters = [parameter for _, bound in tests for parameter in bound]
+        self._sql = (
+            f"SELECT {', '.join(sql for _, sql, _ in self._expected)} FROM {table.sql} "
+            f"WHERE {' AND '.join(sql for sql, _ in tests)}"
+        )
+
+    def discrepancy(self, connection: Connection) -> str | None:
+        problem = "it is not in the table"
+        for row in connection.query(self._sql, *self._parameters):
+            differing = [
+                name
+                for (name, _, sent), found in zip(self._expected, row, strict=True)
+                if _differ(sent, found)
+            ]
+            if not differing:
+                return None
+            problem = f"{differing[0]} holds another value than was sent"
+        return problem
+
+
+def _test(key: Column, converted: pa.Array) -> tuple[str, list[bytes]]:
+    value = converted[0].as_py()
+    if value is None:
+        return f"{key.sql} IS NULL", []
+    if key.type.kind in MOMENTS:
+        millis = floor(exact_millis(value))
+        moment = "CAST(?+0.0 AS TIMESTAMP)"
+        return f"{key.sql} >= {moment} AND {key.sql} < {moment}", [
+            values.encode(millis + it) for it in (0, 1)
+        ]
+    if key.type.kind in REALS and value == 0:
+        # A comparison cannot name a negative zero, which is a key of its own.
+        around = encode(key.type, pa.array([-1e-37, 1e-37], converted.type)).to_pylist()
+        return (
+            (f"{key.sql} < ?", around[1:])
+            if key.type.is_unsigned
+            else (f"{key.sql} > ? AND {key.sql} < ?", around)
+        )
+    return f"{key.sql} = ?", encode(key.type, converted).to_pylist()
+
+
+def _expectations(target: Column, value: Any) -> Iterator[tuple[str, Any]]:
+    kind = target.type
+    if value is None or kind.kind not in MOMENTS:
+        yield target.sql, _as_read(kind, value)
+    elif not kind.is_array:
+        yield f"CAST({target.sql} AS DECIMAL)", exact_millis(value)
+    else:
+        yield f"ARRAY_LENGTH({target.sql})", len(value)
+        for number, element in enumerate(value[:ELEMENTS_COMPARED], 1):
+            yield f"CAST({target.sql}[{number}] AS DECIMAL)", exact_millis(element)
+
+
+def _as_read(kind: PhoenixType, value: Any) -> Any:
+    if value is None:
+        return None
+    if kind.is_array:
+        elements = [_as_read(kind.element, element) for element in value]
+        return [it.ljust(kind.size) for it in elements] if kind.kind == "CHAR" else elements
+    return value.decode() if kind.kind in STRINGS else Decimal(value) if kind.kind == "DECIMAL" else value
+
+
+def _differ(sent: Any, found: Any) -> bool:
+    if isinstance(sent, list) and isinstance(found, list):
+        return len(sent) != len(found) or any(map(_differ, sent, found))
+    both_nan = sent != sent and found != found
+    return sent != found and not both_nan

@@ -1,0 +1,50 @@
+"""The columns of a folder: all that any of its files has, each in the widest of its types."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from lakeferry.errors import RefusedError
+from lakeferry.hive.types import INTEGERS, Field, HiveType
+from lakeferry.phoenix.types import MAX_DIGITS
+
+
+def merge(files: Iterable[tuple[str, Sequence[Field]]]) -> list[Field]:
+    merged: dict[str, Field] = {}
+    for address, fields in files:
+        for field in fields:
+            held = merged.setdefault(field.name.lower(), field)
+            if (wider := _wider(held.type, field.type)) is None:
+                raise RefusedError(
+                    f"{address} has {field.name} as {field.type}, and earlier files as {held.type}. "
+                    "Load them in separate runs"
+                )
+            merged[field.name.lower()] = Field(held.name, wider)
+    return list(merged.values())
+
+
+def _wider(one: HiveType, other: HiveType) -> HiveType | None:
+    names = {one.name, other.name}
+    if one == other or "void" in names:
+        return other if one.name == "void" else one
+    if names <= INTEGERS.keys():
+        return HiveType(max(names, key=INTEGERS.__getitem__))
+    if names == {"float", "double"}:
+        return HiveType("double")
+    if names <= {"string", "varchar", "char", "binary"}:
+        return HiveType("string")
+    if one.is_timestamp and other.is_timestamp:
+        return HiveType("timestamp")
+    if names == {"decimal"}:
+        scale = max(one.scale, other.scale)
+        size = max(one.size - one.scale, other.size - other.scale) + scale
+        return HiveType("decimal", min(size, MAX_DIGITS), scale)
+    if names == {"struct"}:
+        try:
+            return HiveType("struct", parts=tuple(merge([("", one.parts), ("", other.parts)])))
+        except RefusedError:
+            return None
+    if names in ({"array"}, {"map"}):
+        parts = [_wider(ours.type, theirs.type) for ours, theirs in zip(one.parts, other.parts, strict=True)]
+        return None if None in parts else one._replace(parts=tuple(Field("", it) for it in parts if it))
+    return None

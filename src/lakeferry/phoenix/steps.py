@@ -1,0 +1,215 @@
+"""The units of work of a load. Every row is checked, and its key noted, before any is written."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from lakeferry.engines.shift import Shift
+from lakeferry.errors import OperationError, SourceChangedError, StillOpenError, Stopped
+from lakeferry.hive.types import Field
+from lakeferry.phoenix.avatica.connection import Endpoint
+from lakeferry.phoenix.catalog import TableName
+from lakeferry.phoenix.converting.batches import Converted, convert_batch, key_digests
+from lakeferry.phoenix.converting.rendering import as_json
+from lakeferry.phoenix.mapping import Link
+from lakeferry.phoenix.reading.contract import Fetch, Section, TableFile
+from lakeferry.phoenix.reading.files import describe, read_section
+from lakeferry.phoenix.sampling import Sample
+from lakeferry.phoenix.sending import Sender
+from lakeferry.phoenix.source import SourceFile
+from lakeferry.phoenix.upserts import upserts
+from lakeferry.units import MIB
+
+SECTION_BYTES = 32 * MIB
+
+
+class Step(Protocol):
+    def __call__(self, shift: Shift) -> Any: ...
+
+
+def perform(step: Step, shift: Shift) -> Any:
+    """The engine's task. A failure is the result, since it concerns one table only."""
+    try:
+        return step(shift)
+    except OperationError as error:
+        return error
+
+
+def _fetching(shift: Shift) -> Fetch:
+    def fetch(read: Callable[[], bytes], size: int) -> bytes:
+        shift.pace(size)
+        return shift.attempt(read)
+
+    return fetch
+
+
+class Describe(NamedTuple):
+    file: TableFile
+
+    def __call__(self, shift: Shift) -> list[Field]:
+        return describe(self.file, _fetching(shift))
+
+
+class Piece(NamedTuple):
+    """One section of a file."""
+
+    source: SourceFile
+    number: int
+    links: tuple[Link, ...]
+    time_zone: str | None
+
+    def batches(self, shift: Shift) -> Iterator[Converted]:
+        start, constants = self.number * SECTION_BYTES, dict(self.source.constants)
+        section = Section(self.source.file, start, min(start + SECTION_BYTES, self.source.file.size))
+        stored = [link.source for link in self.links if link.source.name.lower() not in constants]
+        for batch in read_section(section, stored, self.time_zone, _fetching(shift)):
+            shift.pace(0)
+            yield convert_batch(batch, constants, self.links)
+
+
+def count_sections(file: TableFile) -> int:
+    return max(1, -(-file.size // SECTION_BYTES))
+
+
+class Reject(NamedTuple):
+    """`row` counts from zero in its section. `values` is a JSON object."""
+
+    row: int
+    column: str
+    reason: str
+    values: str
+
+
+@dataclass
+class Checked:
+    """`digests` and `places` are the keys, and the row numbers, of the good rows."""
+
+    rows: int = 0
+    rejected: int = 0
+    unparsed: int = 0
+    rejects: list[Reject] = field(default_factory=list)
+    digests: bytearray = field(default_factory=bytearray)
+    places: bytearray = field(default_factory=bytearray)
+
+
+class Check(NamedTuple):
+    piece: Piece
+    notes_keys: bool
+    most_rejects: int
+
+    def __call__(self, shift: Shift) -> Checked:
+        self._refuse_if_open(shift)
+        checked, links = Checked(), self.piece.links
+        for batch in self.piece.batches(shift):
+            rejected = batch.findings.rejected
+            for row in sorted(rejected)[: self.most_rejects - len(checked.rejects)]:
+                checked.rejects.append(Reject(checked.rows + row, *rejected[row], self._values(batch, row)))
+            if self.notes_keys:
+                good = np.flatnonzero(batch.good())
+                checked.digests += key_digests(links, batch.take(good, keys_only=True))
+                checked.places += (good + checked.rows).astype(np.uint32).tobytes()
+            checked.rows += batch.count
+            checked.rejected += len(rejected)
+            checked.unparsed += batch.unparsed
+            shift.advance(rows=batch.count)
+        return checked
+
+    def _refuse_if_open(self, shift: Shift) -> None:
+        """The other formats end in a footer, which an unfinished file lacks."""
+        (store, path), size, _, stored = self.piece.source.file
+        if self.piece.number == 0 and (stored.kind == "text" or not size):
+            is_open = None
+            with suppress(OperationError):
+                is_open = (entry := store.stat(path)) and store.is_open(path, entry, suspect=True)
+            if is_open:
+                raise StillOpenError("it is still being written. Run again when it is closed")
+
+    def _values(self, batch: Converted, row: int) -> str:
+        members = (
+            f"{json.dumps(name)}: {as_json(column[row].as_py(), kind, 'backslashreplace')}"
+            for ((name, kind), _), column in zip(self.piece.links, batch.originals, strict=True)
+        )
+        return "{" + ", ".join(members) + "}"
+
+
+@dataclass
+class Written:
+    """It holds what was committed, even if the step was cut short by `error`."""
+
+    rows: int = 0
+    emptied: int = 0
+    sampled: int = 0
+    error: Exception | None = None
+
+
+class Write(NamedTuple):
+    """`rows` and `rejected` are what the check found. `superseded` holds row numbers."""
+
+    piece: Piece
+    endpoint: Endpoint
+    table: TableName
+    rows: int
+    rejected: int
+    superseded: bytes
+    is_new: bool
+    lanes: int
+    samples: int
+
+    def __call__(self, shift: Shift) -> Written:
+        written = Written()
+        with closing(Sender(self.endpoint, self.lanes, shift)) as sender:
+            try:
+                samples = self._send(sender, written, shift)
+                sender.wait()
+                self._confirm_unchanged(shift)
+                for sample in samples:
+                    if problem := sender.using(sample.discrepancy):
+                        raise OperationError(
+                            f"a row was read back, and {problem}. Is something else writing to {self.table}?"
+                        )
+                    written.sampled += 1
+            except (OperationError, Stopped) as error:
+                written.error = error
+        written.rows = sender.committed
+        return written
+
+    def _send(self, sender: Sender, written: Written, shift: Shift) -> list[Sample]:
+        targets = [link.target for link in self.piece.links]
+        wanted = np.ones(self.rows, bool)
+        wanted[np.frombuffer(self.superseded, np.uint32)] = False
+        sending = int(wanted.sum()) - self.rejected
+        sampled = np.unique(np.linspace(sending - 1, 0, self.samples).astype(np.int64))
+        samples, read, rejected, sent = [], 0, 0, 0
+        for batch in self.piece.batches(shift):
+            read, rejected = read + batch.count, rejected + len(batch.findings.rejected)
+            if read > self.rows or rejected > self.rejected:
+                raise _changed()
+            chosen = np.flatnonzero(batch.good() & wanted[read - batch.count : read])
+            if len(chosen):
+                columns: list[pa.Array] = batch.take(chosen)
+                for row in sampled[(sampled >= sent) & (sampled < sent + len(chosen))] - sent:
+                    samples.append(Sample(self.table, targets, [column.take([row]) for column in columns]))
+                sender.send(upserts(self.table, targets, columns, is_new=self.is_new))
+                written.emptied += int(batch.findings.emptied[chosen].sum())
+                sent += len(chosen)
+        if sent != sending:
+            raise _changed()
+        return samples
+
+    def _confirm_unchanged(self, shift: Shift) -> None:
+        file, mtime = self.piece.source[:2]
+        entry = shift.attempt(lambda: file.place.store.stat(file.place.path))
+        # An object's time is finer in a listing than by itself, but its version tells.
+        if not entry or (entry.size, entry.version or entry.mtime) != (file.size, file.version or mtime):
+            raise _changed()
+
+
+def _changed() -> SourceChangedError:
+    return SourceChangedError("it changed while it was being loaded. Run again")

@@ -1,0 +1,151 @@
+"""From converted columns to UPSERT statements and their encoded rows.
+
+No date or time goes as one of Avatica's temporal types, which the server would shift by its time zone.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakeferry.phoenix.avatica import columns, values
+from lakeferry.phoenix.avatica.values import Rep
+from lakeferry.phoenix.catalog import Column, TableName
+from lakeferry.phoenix.converting.moments import MILLION, clock_parts, epoch_millis, label
+from lakeferry.phoenix.protobuf import field
+from lakeferry.phoenix.reading.zones import Numbers
+from lakeferry.phoenix.types import MOMENTS, PhoenixType
+
+# Fewer rows than this do not repay a call of their own.
+SMALLEST_GROUP = 50
+
+# An array's elements are not converted by the server: another Rep than these would store garbage.
+_REPS = {
+    "BOOLEAN": Rep.BOOLEAN,
+    "TINYINT": Rep.BYTE,
+    "SMALLINT": Rep.SHORT,
+    "INTEGER": Rep.INTEGER,
+    "BIGINT": Rep.LONG,
+    "FLOAT": Rep.FLOAT,
+    "DOUBLE": Rep.DOUBLE,
+    "DECIMAL": Rep.BIG_DECIMAL,
+    "VARCHAR": Rep.STRING,
+    "CHAR": Rep.STRING,
+    "VARBINARY": Rep.BYTE_STRING,
+    "BINARY": Rep.BYTE_STRING,
+}
+# Arrays of these cannot be bound whole, so the statement names each element.
+_SPELLED_OUT = ("DECIMAL", "TIMESTAMP", "CHAR")
+_NULL = columns.parameter(values.NULL)
+
+
+class Upserts(NamedTuple):
+    """Rows, and for each the number of its statement. Those of one statement lie together."""
+
+    statements: Sequence[str]
+    numbers: Numbers
+    rows: pa.Array
+
+    def part(self, start: int, end: int) -> Upserts:
+        return Upserts(self.statements, self.numbers[start:end], self.rows[start:end])
+
+    def batches(self) -> Iterator[tuple[str, int, bytes]]:
+        bounds = [0, *(np.flatnonzero(np.diff(self.numbers)) + 1).tolist(), len(self.rows)]
+        for start, end in itertools.pairwise(bounds):
+            yield self.statements[self.numbers[start]], end - start, columns.content(self.rows[start:end])
+
+
+def encode(kind: PhoenixType, converted: pa.Array) -> pa.Array:
+    """`TypedValue`s, and null for null."""
+    if kind.is_array:
+        elements = encode(kind.element, converted.values)
+        # Avatica fails on a null element, and Phoenix stores an empty text as one.
+        return columns.arrays(converted, elements.fill_null(values.encode("")))
+    if kind.kind not in MOMENTS:
+        return columns.typed(_REPS[kind.kind], converted)
+    seconds, nanos = clock_parts(converted)
+    encoded = columns.whole_numbers(Rep.LONG, epoch_millis(seconds, nanos))
+    if (fine := nanos % MILLION != 0).any():
+        # Only text carries nanoseconds, at some cost to the server.
+        clock = pa.array(seconds, pa.timestamp("s")).cast(pa.string())
+        digits = pc.utf8_lpad(pa.array(nanos).cast(pa.string()), 9, "0")
+        texts = columns.typed(Rep.STRING, pc.binary_join_element_wise(clock, digits, "."))
+        encoded = pc.if_else(pa.array(fine), texts, encoded)
+    return columns.null_where(converted, encoded)
+
+
+def upserts(
+    table: TableName, targets: Sequence[Column], converted: Sequence[pa.Array], *, is_new: bool
+) -> Upserts:
+    """In a table that `is_new`, a NULL has nothing to replace, and leaving it out spares the server a cell."""
+    bound, spellings = [], {}
+    for index, (target, column) in enumerate(zip(targets, converted, strict=True)):
+        if target.type.is_array and target.type.kind in _SPELLED_OUT:
+            spelled = [_spell_out(target.type, array) for array in column.to_pylist()]
+            spellings[index] = pa.array([sql for sql, _ in spelled]).dictionary_encode()
+            bound.append(pa.array([parameters for _, parameters in spelled], pa.binary()))
+        else:
+            bound.append(columns.parameters(encode(target.type, column)))
+    sparse = [index for index, column in enumerate(bound) if is_new and column.null_count][:62]
+    left_out = _common_nulls([bound[index] for index in sparse], len(bound[0]))
+    for bit, index in enumerate(sparse):
+        bound[index] = pc.if_else(pa.array(left_out >> bit & 1 == 1), pa.scalar(b""), bound[index])
+    rows = columns.rows([column.fill_null(_NULL) for column in bound])
+    numbers = left_out
+    for spelling in spellings.values():
+        numbers = np.unique(numbers, return_inverse=True)[1] * len(rows) + spelling.indices.to_numpy()
+    _, examples, numbers = np.unique(numbers, return_index=True, return_inverse=True)
+
+    def statement(row: int) -> str:
+        absent = {index for bit, index in enumerate(sparse) if left_out[row] >> bit & 1}
+        present = [index for index in range(len(targets)) if index not in absent]
+        names = ", ".join(targets[index].sql for index in present)
+        marks = ", ".join(spellings[index][row].as_py() if index in spellings else "?" for index in present)
+        return f"UPSERT INTO {table.sql} ({names}) VALUES ({marks})"
+
+    order = np.argsort(numbers, kind="stable")
+    return Upserts([statement(row) for row in examples.tolist()], numbers[order], rows.take(order))
+
+
+def _common_nulls(sparse: Sequence[pa.Array], count: int) -> Numbers:
+    """For each row a bit for each of its NULLs, if enough rows have just the same."""
+    patterns = np.zeros(count, np.int64)
+    for bit, column in enumerate(sparse):
+        patterns |= column.is_null().to_numpy(zero_copy_only=False).astype(np.int64) << bit
+    _, which, sizes = np.unique(patterns, return_inverse=True, return_counts=True)
+    return np.where(sizes[which] >= SMALLEST_GROUP, patterns, 0)
+
+
+def exact_millis(moment: dict[str, int]) -> Decimal:
+    (millis,) = epoch_millis(np.array([moment["second"]]), np.array([moment["nano"]])).tolist()
+    return Decimal(millis * MILLION + moment["nano"] % MILLION).scaleb(-6)
+
+
+def _spell_out(kind: PhoenixType, array: list[Any] | None) -> tuple[str, bytes]:
+    if array is None:
+        return "?", _NULL
+    marks, encoded = [], []
+    for element in array:
+        if kind.kind == "CHAR":
+            marks.append("?||''")
+            encoded.append(values.encode(element.decode()))
+        elif kind.kind == "DECIMAL":
+            marks.append("?+0.0")
+            encoded.append(values.NULL if element is None else _decimal(element))
+        elif element["second"] < 0 and element["nano"] % MILLION:
+            # The cast below fails on these.
+            marks.append(f"TIMESTAMP '{label(**element)}'")
+        else:
+            marks.append("CAST(?+0.0 AS TIMESTAMP)")
+            encoded.append(_decimal(str(exact_millis(element))))
+    return f"ARRAY[{','.join(marks)}]", b"".join(map(columns.parameter, encoded))
+
+
+def _decimal(text: str) -> bytes:
+    return field(values.REP, Rep.BIG_DECIMAL) + field(values.TEXT, text)

@@ -1,0 +1,71 @@
+"""Tables that real Hive wrote, read through its metastore."""
+
+from datetime import datetime
+
+import pyarrow as pa
+import pytest
+
+import lakeferry
+from tests.support.loading import parquet
+
+COLUMNS = "id bigint, price decimal(7,2), tags array<string>, at timestamp, c char(3), m map<string,int>"
+ROW = "SELECT {}, 1.5, array('a', 'b'), timestamp '9999-12-31 23:59:59.123456789', 'x', map('k', 1)"
+
+
+@pytest.fixture
+def load(warehouse, phoenix):
+    def load(**options):
+        usual = {"source": warehouse.hive.metastore, "target": phoenix.url, "key": "id"}
+        return lakeferry.load(f"{warehouse.name}.t", **usual | options)
+
+    return load
+
+
+@pytest.mark.parametrize("stored", ["PARQUET", "ORC", "TEXTFILE"])
+def test_a_partitioned_table(warehouse, phoenix, load, stored):
+    warehouse.sql(
+        f"CREATE EXTERNAL TABLE @.t ({COLUMNS.replace('at ', '`at` ')}) PARTITIONED BY (day date, h int) "
+        f"STORED AS {stored} LOCATION '{warehouse.files / 't'}'",
+        *(f"INSERT INTO @.t PARTITION (day='2026-01-01', h={h}) {ROW.format(1)}" for h in (10, 9)),
+    )
+    report = load()
+    assert (report.status, report.rows.written, report.rows.duplicate_keys) == ("succeeded", 1, 1)
+    (row,) = phoenix.sql(f"SELECT * FROM {warehouse.name}.t")
+    at, day = "9999-12-31 23:59:59.123456789", "2026-01-01 00:00:00.000"
+    assert list(row.values()) == [1, "1.5", ["a", "b"], at, "x", '{"k":1}', day, 10]
+
+    warehouse.sql(
+        "ALTER TABLE @.t ADD COLUMNS (note varchar(5))",
+        f"INSERT INTO @.t PARTITION (day='2026-01-02', h=0) {ROW.format(2)}, 'new'",
+    )
+    assert load(where="day > '2026-01-01'").rows.read == 1
+    assert [row["NOTE"] for row in phoenix.sql(f"SELECT note FROM {warehouse.name}.t")] == [None, "new"]
+    assert load().files.skipped == (0 if stored == "TEXTFILE" else 3)
+
+
+def test_int96_without_a_zone_asks_for_it(warehouse, phoenix, load):
+    columns = pa.table({"id": [1], "seen": [datetime(2026, 6, 1, 19)]})
+    columns = columns.replace_schema_metadata({"org.apache.spark.version": "3.5.3"})
+    warehouse.files.put("t/0", parquet(columns, use_deprecated_int96_timestamps=True))
+    warehouse.sql(
+        f"CREATE EXTERNAL TABLE @.t (id bigint, seen timestamp) STORED AS PARQUET LOCATION '{warehouse.files / 't'}'"
+    )
+    with pytest.raises(lakeferry.RefusedError, match="--time-zone"):
+        load()
+    assert load(time_zone="America/Los_Angeles").status == "succeeded"
+    assert phoenix.sql(f"SELECT seen FROM {warehouse.name}.t") == [{"SEEN": "2026-06-01 12:00:00.000000000"}]
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("CREATE EXTERNAL TABLE @.t (id int) TBLPROPERTIES ('table_type'='DELTA')", "a Delta table"),
+        ("CREATE EXTERNAL TABLE @.t (id int) STORED AS AVRO", "only Parquet, ORC"),
+        ("CREATE VIEW @.t AS SELECT 1 AS id", "is a view"),
+        ("CREATE EXTERNAL TABLE @.other (id int)", "does not exist"),
+    ],
+)
+def test_tables_that_cannot_be_loaded(warehouse, load, statement, message):
+    warehouse.sql(statement)
+    with pytest.raises(lakeferry.RefusedError, match=message):
+        load()
