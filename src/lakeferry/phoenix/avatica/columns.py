@@ -34,6 +34,8 @@ def _after(prefix: bytes, matrix: NDArray[Any], lengths: NDArray[Any] | None = N
 def _varints(prefix: bytes, numbers: NDArray[Any]) -> pa.Array:
     """Each in as few bytes as it needs. Java's protobuf misreads a small number that is padded to ten."""
     unsigned = numbers.astype(np.uint64)
+    if unsigned.max(initial=0) < 0x80:
+        return _after(prefix, unsigned[:, None])
     lengths = np.searchsorted(_VARINT_LIMITS, unsigned, "right") + 1
     width = int(lengths.max(initial=1))
     matrix = (unsigned[:, None] >> np.arange(0, 7 * width, 7, dtype=np.uint64)).astype(np.uint8) | 0x80
