@@ -16,10 +16,12 @@ from lakeferry.runs.run import Run
 MAX_SALT_BUCKETS = 256
 
 _NO_NAMESPACE, _NO_FUNCTION = 722, 6001
+_SINGLE_CELL, _INDEX_LINK = 2, 1
 _NAME_PART = r'\s*(?:"([\w-][\w.-]*)"|([\w-]+))\s*'
 _SHAPE = (
     "SELECT COLUMN_NAME, COLUMN_FAMILY, DATA_TYPE, COLUMN_SIZE, DECIMAL_DIGITS, NULLABLE, KEY_SEQ, "
-    "ORDINAL_POSITION, IMMUTABLE_ROWS, TABLE_TYPE, CAST(PHOENIX_ROW_TIMESTAMP() AS BIGINT) "
+    "ORDINAL_POSITION, IMMUTABLE_ROWS, TABLE_TYPE, CAST(PHOENIX_ROW_TIMESTAMP() AS BIGINT), "
+    "COLUMN_DEF, IS_ROW_TIMESTAMP, IMMUTABLE_STORAGE_SCHEME, LINK_TYPE "
     "FROM SYSTEM.CATALOG WHERE TENANT_ID IS NULL AND TABLE_NAME = ? AND TABLE_SCHEM"
 )
 
@@ -72,11 +74,17 @@ class Column(NamedTuple):
 
 
 class Shape(NamedTuple):
-    """`birth` tells a table from an earlier one of its name."""
+    """`birth` tells a table from an earlier one of its name.
+
+    An immutable table `keeps_stale` values when a row is written again: under its NULLs, or in an index.
+    """
 
     columns: tuple[Column, ...]
     birth: int
     is_immutable: bool
+    keeps_stale: bool
+    has_defaults: bool
+    has_row_timestamp: bool
 
 
 def table_options(salt_buckets: int | None, options: Mapping[str, object]) -> str:
@@ -147,13 +155,21 @@ class PhoenixTable:
             raise RefusedError(
                 f"{self.name} is a view, index or system table. Name a plain table with --table"
             )
+        is_indexed = any(row[14] == _INDEX_LINK for row in rows)
         rows = sorted((row for row in rows if row[0] and row[2] is not None), key=lambda row: row[7] or 0)
         columns = tuple(
             Column(name, PhoenixType.from_catalog(code, size, scale), key or 0, nullable == 0, family or "")
             for name, family, code, size, scale, nullable, key, *_ in rows
         )
-        # ALTER TABLE rewrites the table's own row, but not those of its key.
-        return Shape(columns, min(row[10] for row in rows if row[6]), bool(head[8]))
+        return Shape(
+            columns,
+            # ALTER TABLE rewrites the table's own row, but not those of its key.
+            birth=min(row[10] for row in rows if row[6]),
+            is_immutable=bool(head[8]),
+            keeps_stale=bool(head[8]) and (is_indexed or head[13] != _SINGLE_CELL),
+            has_defaults=any(row[11] for row in rows),
+            has_row_timestamp=any(row[12] for row in rows),
+        )
 
     def define(self, statement: str) -> None:
         try:
@@ -175,8 +191,8 @@ class PhoenixTable:
         rows = f"{self.name.sql} WHERE {_written('>=', since)}" if since else self.name.sql
         return int(self._query(f"SELECT /*+ NO_INDEX */ COUNT(*) FROM {rows}", slow=True)[0][0])
 
-    def delete_older(self, moment: int) -> int:
-        return self._update(f"DELETE /*+ NO_INDEX */ FROM {self.name.sql} WHERE {_written('<', moment)}")
+    def delete_older(self, moment: int) -> None:
+        self._update(f"DELETE /*+ NO_INDEX */ FROM {self.name.sql} WHERE {_written('<', moment)}")
 
 
 def _written(comparison: str, moment: int) -> str:

@@ -57,6 +57,10 @@ class _Load:
         self._line = TableReport(request.name, "running", str(request.table), rows=self._rows)
         report.tables, report.notes = [self._line], [] if request.replace else [DELETED_ROWS_STAY]
         self._columns: dict[str, list[Field]] = {}
+        # How often each column has been added. One that was dropped comes back empty.
+        self._additions: dict[str, int] = {}
+        # Whether a loaded file has changed, whose keys come again even if they are unique.
+        self._rewrites = False
 
     def perform(self, list_source: Lister) -> None:
         request, run, ledger = self._request, self._run, self._ledger
@@ -71,11 +75,14 @@ class _Load:
         source = list_source(() if request.replace else {record.partition for record in known.values()})
         layout = lay_out(self._fields(source), request.wishes, request.table, shape)
         self._show(layout, shape)
+        self._count_additions(layout, shape if known else None)
         signature = self._signature(source, layout)
         contents = ledger.key(*signature, *(file.identity for file in source.files))
         # A replacement goes on from where it was, if it is still of the same files.
         started = ledger.fact("replacement") if known else None
         started = started if started and started["contents"] == contents else None
+        if request.replace and shape and not (is_new or started):
+            self._check_replaceable(shape, source)
         backlog = self._backlog(source, {} if request.replace and not started else known, layout, signature)
         if request.dry_run:
             self._plan(backlog)
@@ -88,6 +95,7 @@ class _Load:
                 raise RefusedError(
                     "the source has no rows, so --replace would empty the table. If that is meant, use DELETE"
                 )
+            ledger.note("additions", self._additions)
             shape = self._define(layout, shape)
             since = started["since"] if request.replace and started else self._table.now()
             self._note_start(source, backlog, known, signature, shape)
@@ -98,10 +106,10 @@ class _Load:
                 )
             elif backlog.pending and not request.replace:
                 ledger.note("replacement", None)
-            self._write(passes, backlog, since, is_new)
+            self._write(passes, backlog, shape, since, is_new)
         if request.replace and started and started["rows"] is not None and not run.has_failed:
             self._remove_older(started, is_new)
-        self._warn(shape, is_new)
+        self._warn(layout, shape, is_new)
         if not run.has_failed:
             self._line.status = "partial" if self._rows.rejected else "succeeded"
 
@@ -159,11 +167,33 @@ class _Load:
             notes = f"  (! {'; '.join(it.caveats)})" if it.caveats else ""
             self._run.watcher.finding("column", f"{it.name} {it.type} -> {it.target} {it.target_type}{notes}")
 
+    def _count_additions(self, layout: Layout, shape: Shape | None) -> None:
+        self._additions = self._ledger.fact("additions") or {}
+        for _, target in layout.links:
+            if shape and target not in shape.columns:
+                self._additions[target.name] = self._additions.get(target.name, 0) + 1
+
+    def _check_replaceable(self, shape: Shape, source: Source) -> None:
+        name = self._request.table
+        if shape.has_row_timestamp:
+            raise RefusedError(
+                f"{name} has a ROW_TIMESTAMP key, so --replace cannot tell old rows from new ones. "
+                "Drop it and create it again, and load without --replace"
+            )
+        if shape.keeps_stale:
+            raise RefusedError(
+                f"{name} has IMMUTABLE_ROWS, so old values would stay under NULLs or in its indexes. "
+                "Empty it with DELETE, and load without --replace"
+            )
+        if source.is_filtered:
+            self._run.warn(f"--replace empties all of {name}, also of the partitions that --where leaves out")
+
     def _signature(self, source: Source, layout: Layout) -> list[str]:
         """One line for each link, and one for the zone. A position counts, since text has no names."""
         positions = {field: at for at, field in enumerate(source.stored or ())}
         lines = [
             ascii((field.name, str(field.type), positions.get(field), target.name, str(target.type)))
+            + "+" * self._additions.get(target.name, 0)
             for field, target in layout.links
         ]
         return [*lines, *filter(None, [self._request.time_zone])]
@@ -224,22 +254,25 @@ class _Load:
         gone = [
             it for it, record in known.items() if it not in listed and record.partition not in source.unlisted
         ]
+        self._rewrites = bool(gone) or any(backlog.identities[at] in known for at in backlog.pending)
         if self._request.replace and backlog.pending and not any(record.done for record in backlog.records):
             ledger.forget_all()
             ledger.note("options", self._request.wishes.options)
-        elif gone:
-            self._run.warn(f"{count(len(gone), 'loaded file')} changed or went. {DELETED_ROWS_STAY}")
+            ledger.note("additions", self._additions)
+        elif lost := sum(bool(known[it].done) for it in set(gone) - {it.identity for it in source.files}):
+            self._run.warn(f"{count(lost, 'loaded file')} changed or went. {DELETED_ROWS_STAY}")
         ledger.note("birth", shape.birth)
         ledger.note(ledger.key(*signature), signature)
         ledger.save(zip(backlog.identities, backlog.records, strict=True))
         ledger.forget(gone)
 
-    def _write(self, passes: Passes, backlog: Backlog, since: int, is_new: bool) -> None:
+    def _write(self, passes: Passes, backlog: Backlog, shape: Shape, since: int, is_new: bool) -> None:
         if not backlog.pending:
             return
         self._run.has_changed_target = True
         try:
-            passes.write(self._table, self._ledger, is_new=is_new)
+            # A NULL that is left out would read as the column's default.
+            passes.write(self._table, self._ledger, is_new=is_new and not shape.has_defaults)
         finally:
             whole = [
                 backlog.files[at].file
@@ -252,7 +285,7 @@ class _Load:
                 self._line.action = "updated"
         if self._rows.written and not self._run.has_failed and not self._request.skip_count:
             self._run.begin("counting")
-            if not self._counts_right(None if is_new else since):
+            if not self._counts_right(None if is_new or shape.has_row_timestamp else since):
                 self._ledger.forget(backlog.identities[at] for at in backlog.pending)
 
     def _counts_right(self, since: int | None) -> bool:
@@ -288,11 +321,19 @@ class _Load:
                 )
                 self._run.fail(str(self._request.table), f"its old rows were kept, because {cause}")
                 return
+            # DELETE's own count takes in the rows of local indexes.
+            older = max(0, self._table.count() - found)
             self._run.has_changed_target = True
-            self._rows.deleted = self._table.delete_older(since)
+            self._table.delete_older(since)
+            self._rows.deleted = older
+            if found > expected:
+                self._run.warn(
+                    f"{self._request.table} keeps {count(found - expected, 'row')} more than the source has. "
+                    "Either something else wrote to it meanwhile, or the servers' clocks disagree"
+                )
         self._ledger.note("replacement", replacement | {"rows": None})
 
-    def _warn(self, shape: Shape, is_new: bool) -> None:
+    def _warn(self, layout: Layout, shape: Shape, is_new: bool) -> None:
         rows, warn, name = self._rows, self._run.warn, self._request.table
         if rows.duplicate_keys:
             warn(f"{name}: {count(rows.duplicate_keys, 'row')} had the key of a later row, which won")
@@ -304,7 +345,15 @@ class _Load:
             warn(
                 f"{name}: {count(rows.unparsed, 'value')} in text files did not parse, and became NULL as in Hive"
             )
-        if shape.is_immutable and rows.written and not (is_new or self._request.unique_keys):
-            warn(
-                f"{name} has IMMUTABLE_ROWS, so where a key was there already, a NULL may not replace its old value"
+        if is_new or not rows.written or (self._request.unique_keys and not self._rewrites):
+            return
+        if shape.is_immutable:
+            effect = (
+                "old values may stay under NULLs or in its indexes"
+                if shape.keeps_stale
+                else "columns that were not loaded became NULL"
             )
+            if shape.keeps_stale or len(shape.columns) > len(layout.links):
+                warn(f"{name} has IMMUTABLE_ROWS, so where a key was there already, {effect}")
+        if shape.has_row_timestamp:
+            warn(f"{name} has a ROW_TIMESTAMP key, so where a key was there already, an old NULL stays NULL")

@@ -30,14 +30,15 @@ class Sample:
         ]
         tests = [_test(target, value) for target, value in zip(targets, row, strict=True) if target.key]
         self._parameters = [parameter for _, bound in tests for parameter in bound]
-        self._sql = (
-            f"SELECT {', '.join(sql for _, sql, _ in self._expected)} FROM {table.sql} "
-            f"WHERE {' AND '.join(sql for sql, _ in tests)}"
-        )
+        select = f"SELECT {', '.join(sql for _, sql, _ in self._expected)} FROM {table.sql} WHERE "
+        self._queries = [select + " AND ".join(sql for sql, _ in tests)]
+        # Phoenix's lookup by IS NULL misses rows of some descending keys. The slower way is to scan.
+        if not all(bound for _, bound in tests):
+            self._queries.append(select + " AND ".join(sql for sql, bound in tests if bound))
 
     def discrepancy(self, connection: Connection) -> str | None:
         problem = "it is not in the table"
-        for row in connection.query(self._sql, *self._parameters):
+        for row in (row for sql in self._queries for row in connection.query(sql, *self._parameters)):
             differing = [
                 name
                 for (name, _, sent), found in zip(self._expected, row, strict=True)

@@ -56,6 +56,7 @@ class Source(NamedTuple):
     partition_keys: Sequence[Field]
     files: Sequence[SourceFile]
     unlisted: Container[str] = ()
+    is_filtered: bool = False
 
 
 def hive_source(
@@ -99,8 +100,9 @@ def hive_source(
             for found in threads.map(files_of, _folders(metastore, table, wanted[start : start + BATCH])):
                 files += found
                 run.progress.files += len(found)
+    unlisted = set(names) - set(wanted)
     return Source(
-        str(name), _fields(table.storage.columns), _fields(table.keys), files, set(names) - set(wanted)
+        str(name), _fields(table.storage.columns), _fields(table.keys), files, unlisted, bool(where)
     )
 
 
@@ -120,15 +122,21 @@ def folder_source(root: Location, where: Where | None, loaded: Container[str], r
         if not keys:
             raise RefusedError(f"--where selects folders named KEY=VALUE, and {root} has none")
         selects = where.selector([Column(key, _guess_type(key, files)) for key in keys])
-        files = [file._replace(is_selected=selects(file.partition)) for file in files]
+        files = [file._replace(is_selected=selects(_in_order(file, keys))) for file in files]
         files = [file for file in files if file.is_selected or file.partition in loaded]
-    return Source(str(root), None, [Field(key, HiveType("string")) for key in keys], files)
+    return Source(str(root), None, [Field(key, HiveType("string")) for key in keys], files, (), bool(where))
+
+
+def _in_order(file: SourceFile, keys: Sequence[str]) -> str:
+    """A filter reads a partition's name by position, but a folder may lack a key, or have them in another order."""
+    names = dict(zip((name for name, _ in file.constants), file.partition.split("/"), strict=False))
+    return "/".join(names.get(key, f"{key}={DEFAULT_PARTITION}") for key in keys)
 
 
 def _guess_type(key: str, files: Sequence[SourceFile]) -> str:
     """For `--where` only, so that hour 10 is above hour 9."""
     values = (value for file in files for name, value in file.constants if name == key and value)
-    return "bigint" if all(value.isascii() and value.isdigit() for value in values) else "string"
+    return "bigint" if all(re.fullmatch("-?[0-9]+", value) for value in values) else "string"
 
 
 def _constant(value: str) -> str | None:

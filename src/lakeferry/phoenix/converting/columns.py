@@ -31,6 +31,13 @@ def convert(values: pa.Array, link: Link, findings: Findings) -> pa.Array:
         notes.reject(values.is_null(), f"{'a key' if target.key else target.name} cannot be NULL or empty")
     if target.key and target.type.kind in STRINGS:
         notes.reject(pc.match_substring(values, "\0"), "a key cannot hold a zero byte")
+    if target.key and target.type.name == "VARBINARY":
+        # Phoenix 5.2 takes it for a separator, and shows the key without it.
+        last = pc.binary_slice(values, -1)
+        notes.reject(
+            pc.equal(last, pa.scalar(b"\xff")),
+            "Phoenix drops the byte FF from the end of a VARBINARY key. BINARY(n) keeps it",
+        )
     return values
 
 

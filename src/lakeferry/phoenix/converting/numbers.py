@@ -92,4 +92,4 @@ def _fit(number: Decimal, phoenix: PhoenixType) -> int | float | str:
         raise Unfit(f"the number is out of range for {phoenix}")
     if is_cut:
         raise Unfit(f"{phoenix} would cut digits off the number")
-    return int(number) if phoenix.kind in BITS else str(number)
+    return int(number) if phoenix.kind in BITS else str(number or 0)
