@@ -7,6 +7,7 @@ import pytest
 
 from lakeferry import RefusedError
 from lakeferry.copying import marks
+from lakeferry.phoenix.ledger import Ledger, Record
 from lakeferry.runs.journal import Journal
 from lakeferry.runs.state import state_folder
 from lakeferry.stores.contract import Entry
@@ -33,6 +34,23 @@ def test_a_journal_of_format_1_opens():
         assert journal.stamp("s3://b/k", "etag") == "v=1;mtime=5;etag="
         assert journal.handle("/w") == "upload"
         assert journal.parts("/w") == {0: {"receipt": "r", "digests": {}}}
+
+
+LEDGER_1 = """
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE files (source TEXT, identity TEXT, record TEXT, PRIMARY KEY (source, identity)) WITHOUT ROWID;
+INSERT INTO facts VALUES ('birth', '5');
+INSERT INTO files VALUES ('d.t', 'ab',
+    '{"partition": "h=1", "mapping": "m", "done": [0], "rejected": 2, "yields_to": "cd", "yields_sum": 7}');
+PRAGMA user_version = 1;
+"""
+
+
+def test_a_ledger_of_format_1_opens():
+    with closing(sqlite3.connect(state_folder("loads") / f"{Ledger.key('T')}.sqlite")) as database:
+        database.executescript(LEDGER_1)
+    with closing(Ledger("T", "d.t", read_only=False)) as ledger:
+        assert (ledger.fact("birth"), ledger.records()) == (5, {"ab": Record("h=1", "m", [0], 2, "cd", 7)})
 
 
 def test_a_journal_from_the_future_is_left_alone():
