@@ -1,0 +1,30 @@
+"""Names and numbers, made fit to show."""
+
+from __future__ import annotations
+
+import html
+
+LONGEST_TEXT = 2000
+
+
+def printable(text: str) -> str:
+    """Spells out controls, bidi overrides and lone surrogates, which would hide text or break the encoding."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def escaped(text: str, most: int = LONGEST_TEXT) -> str:
+    """As HTML. A long text loses its middle, because paths differ at their ends."""
+    if len(text) > most:
+        text = f"{text[: most // 2]}…{text[-(most // 2) :]}"
+    return html.escape(printable(text))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{round(seconds, 3 if seconds < 1 else 1):g} s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    parts = ((hours, "h"), (minutes, "min"), (0 if hours else rest, "s"))
+    return " ".join(f"{number} {unit}" for number, unit in parts if number)
