@@ -74,7 +74,7 @@ class Site:
 
 
 @contextlib.contextmanager
-def _two_sites(scratch: Path) -> Iterator[list[Site]]:
+def two_sites(scratch: Path) -> Iterator[list[Site]]:
     with contextlib.ExitStack() as running:
         clusters, hives = [], []
         for name in ("source", "target"):
@@ -116,7 +116,7 @@ def _row(work: str, contestant: str, run: Measurement, verdict: Verdict | None) 
 
 
 def _race(scratch: Path, partitions: int, contestants: tuple[str, ...]) -> Iterator[Row]:
-    with _two_sites(scratch) as (source, target):
+    with two_sites(scratch) as (source, target):
 
         def add_and_replicate(table: str, days: range) -> dict[str, Measurement]:
             click.echo(f"{table}: adding {len(days)} to {days.start} partitions", err=True)

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from lakeferry.api.files import copy, verify
     from lakeferry.api.load import load
     from lakeferry.api.replicate import replicate
+    from lakeferry.api.status import status
     from lakeferry.errors import LakeferryError, RefusedError, UsageError
+    from lakeferry.jobs.commands import check, init, run
     from lakeferry.runs.progress import Progress, Watcher
     from lakeferry.runs.report import Report
 
@@ -27,10 +29,14 @@ __all__ = [
     "Report",
     "UsageError",
     "Watcher",
+    "check",
     "copy",
     "distcp",
+    "init",
     "load",
     "replicate",
+    "run",
+    "status",
     "verify",
 ]
 
@@ -41,6 +47,10 @@ _HOMES = {
     "Report": "runs.report",
     "UsageError": "errors",
     "Watcher": "runs.progress",
+    "check": "jobs.commands",
+    "init": "jobs.commands",
+    "run": "jobs.commands",
+    "status": "api.status",
     "copy": "api.files",
     "distcp": "api.distcp",
     "load": "api.load",

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Literal
 
 from lakeferry.api.arguments import Path, choose_engine, copy_options, delete_limit, several
 from lakeferry.copying import comparing, pipeline
@@ -13,6 +12,7 @@ from lakeferry.copying.job import is_remote
 from lakeferry.copying.layout import lay_out
 from lakeferry.copying.request import CopyRequest, Options, Strategy, Verification
 from lakeferry.copying.selection import Patterns, Selection
+from lakeferry.engines.starting import EngineName
 from lakeferry.errors import RefusedError, UsageError
 from lakeferry.hadoop.addresses import parse_address
 from lakeferry.net.deadline import DEFAULT_TIMEOUT
@@ -39,7 +39,7 @@ def copy(
     part_size: int | str = "64MiB",
     dry_run: bool = False,
     workers: int | None = None,
-    engine: Literal["local"] = "local",
+    engine: EngineName = "local",
     source_conf: Path | None = None,
     target_conf: Path | None = None,
     timeout: float = DEFAULT_TIMEOUT,
@@ -83,7 +83,7 @@ def verify(
     bandwidth: int | str | None = None,
     dry_run: bool = False,
     workers: int | None = None,
-    engine: Literal["local"] = "local",
+    engine: EngineName = "local",
     source_conf: Path | None = None,
     target_conf: Path | None = None,
     timeout: float = DEFAULT_TIMEOUT,

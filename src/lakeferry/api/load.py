@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import closing
-from typing import Literal
 
-from lakeferry.api.arguments import Path, choose_engine, several
+from lakeferry.api.arguments import Pairs, Path, choose_engine, pairs, several
 from lakeferry.copying.documents import check_writable
+from lakeferry.engines.starting import EngineName
 from lakeferry.errors import UsageError
 from lakeferry.hadoop.addresses import has_scheme, parse_address
 from lakeferry.hive.context import Places
@@ -29,8 +29,6 @@ from lakeferry.runs.run import Run
 from lakeferry.stores.registry import locate, site_settings
 
 CONNECTIONS = 4
-
-Pairs = Mapping[str, object] | str | Sequence[str]
 
 
 def load(
@@ -54,7 +52,7 @@ def load(
     bandwidth: int | str | None = None,
     dry_run: bool = False,
     workers: int | None = None,
-    engine: Literal["local"] = "local",
+    engine: EngineName = "local",
     source_conf: Path | None = None,
     target_conf: Path | None = None,
     timeout: float = DEFAULT_TIMEOUT,
@@ -82,8 +80,11 @@ def load(
             raise UsageError(f"--max-rejects cannot be below zero, as {max_rejects} is")
         if rejects is not None:
             check_writable(os.fspath(rejects))
-        renamed = {old: str(new) for old, new in _pairs(rename, "--rename", split=True)}
-        options = table_options(salt_buckets, dict(_pairs(table_option, "--table-option", split=False)))
+        renamed = {
+            old: str(new)
+            for old, new in pairs(rename if isinstance(rename, Mapping) else _names(rename), "--rename")
+        }
+        options = table_options(salt_buckets, dict(pairs(table_option, "--table-option")))
         request = LoadRequest(
             str(origin),
             Endpoint.parse(target, timeout),
@@ -92,12 +93,15 @@ def load(
             time_zone,
             max_rejects,
             None if rejects is None else os.fspath(rejects),
-            None if target_conf is None else os.fspath(target_conf),
+            target_conf,
             unique_keys,
             replace,
             skip_count,
             dry_run,
         )
+
+        run.report.subject = str(request.table)
+        run.claim([request.table.claim(target)])
 
         def list_source(loaded: Container[str]) -> Source:
             if not isinstance(origin, TablePattern):
@@ -122,14 +126,3 @@ def _hive_table(text: str) -> TablePattern:
 
 def _names(listed: str | Sequence[str]) -> list[str]:
     return [name.strip() for text in several(listed) for name in text.split(",") if name.strip()]
-
-
-def _pairs(given: Pairs, option: str, *, split: bool) -> Iterator[tuple[str, object]]:
-    if isinstance(given, Mapping):
-        yield from given.items()
-        return
-    for text in _names(given) if split else several(given):
-        name, _, value = (part.strip() for part in text.partition("="))
-        if not (name and value):
-            raise UsageError(f"{option} takes NAME=VALUE, not {text!r}")
-        yield name, value

@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Literal
 
-from lakeferry.api.arguments import Path, choose_engine, copy_options, delete_limit, several
+from lakeferry.api.arguments import (
+    Path,
+    as_uri,
+    choose_engine,
+    copy_options,
+    database_name,
+    delete_limit,
+    several,
+)
 from lakeferry.copying.job import open_journal
 from lakeferry.copying.mirroring import Mirror
 from lakeferry.copying.request import CopyRequest, Strategy, Verification
+from lakeferry.engines.starting import EngineName
 from lakeferry.errors import UsageError
-from lakeferry.hadoop.addresses import has_scheme, normalise, parse_address
-from lakeferry.hive.catalog import Catalog
+from lakeferry.hive.connecting import open_catalog
 from lakeferry.hive.context import Context, Places
 from lakeferry.hive.folders import TableFiles, is_data
-from lakeferry.hive.hiveserver import HiveServer
 from lakeferry.hive.impala import Impala
 from lakeferry.hive.metastore import Metastore
 from lakeferry.hive.names import TablePattern
-from lakeferry.hive.replication import Replication
+from lakeferry.hive.replication import Replication, claim_on
 from lakeferry.hive.where import Where
 from lakeferry.net.deadline import DEFAULT_TIMEOUT
 from lakeferry.runs.progress import Watcher
@@ -36,6 +41,7 @@ def replicate(
     *,
     source: str,
     target: str,
+    exclude_table: str | Sequence[str] = (),
     to_database: str | None = None,
     location: Path | None = None,
     where: str | None = None,
@@ -51,7 +57,7 @@ def replicate(
     part_size: int | str = "64MiB",
     dry_run: bool = False,
     workers: int | None = None,
-    engine: Literal["local"] = "local",
+    engine: EngineName = "local",
     source_conf: Path | None = None,
     target_conf: Path | None = None,
     timeout: float = DEFAULT_TIMEOUT,
@@ -68,15 +74,15 @@ def replicate(
         patterns = [TablePattern.parse(text) for text in several(tables)]
         if not patterns:
             raise UsageError("name at least one table")
-        if to_database is not None and not re.fullmatch(r"\w+", to_database):
-            raise UsageError(f"--to-database takes letters, digits and underscores, not {to_database!r}")
+        database = None if to_database is None else database_name(to_database)
+        excluded = [TablePattern.parse(text) for text in several(exclude_table)]
         options = replace(copy_options(verify, preserve, strategy, part_size), dry_run=dry_run)
         choice = choose_engine(engine, workers, bandwidth, timeout)
         run.report.dry_run, run.report.bytes, run.report.partitions = dry_run, Bytes(), Partitions()
         with ExitStack() as stack:
-            catalog: Catalog = (HiveServer if target.startswith("hive2://") else Metastore)(
-                target, timeout, run.stop
-            )
+            catalog = open_catalog(target, timeout, run.stop)
+            run.report.subject = " ".join(map(str, patterns))
+            run.claim([claim_on(target, it._replace(database=database or it.database)) for it in patterns])
             context = Context(
                 run,
                 stack.enter_context(closing(Metastore(source, timeout, run.stop))),
@@ -84,8 +90,8 @@ def replicate(
                 stack.enter_context(closing(Impala(impala, timeout, run.stop))) if impala else None,
                 Places(site_settings(source_conf), timeout),
                 Places(site_settings(target_conf), timeout),
-                to_database and to_database.lower(),
-                None if location is None else _as_uri(os.fspath(location)),
+                database,
+                None if location is None else as_uri(os.fspath(location)),
                 None if where is None else Where(where),
                 drop,
                 delete_limit(max_delete, drop, "--drop"),
@@ -104,18 +110,8 @@ def replicate(
                 stack.enter_context(choice.start(run)),
                 stack.enter_context(open_journal(request)),
             )
-            Replication(context, Mirror(request, is_data, run, started, journal), patterns).perform()
+            Replication(
+                context, Mirror(request, is_data, run, started, journal), patterns, excluded
+            ).perform()
 
     return run.perform(work)
-
-
-def _as_uri(location: str) -> str:
-    if not has_scheme(location):
-        # The target's servers would look for it on their default file system, and we on the local disk.
-        raise UsageError(
-            f"--location needs a scheme, as in hdfs://NAME{normalise(location)} or file://{normalise(location)}"
-        )
-    address = parse_address(location)
-    # Hadoop knows S3 by the name s3a.
-    scheme = "s3a" if address.scheme == "s3" else address.scheme
-    return f"{scheme}:{'//' * bool(address.authority)}{address.authority}{normalise(address.path)}"

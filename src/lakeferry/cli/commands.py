@@ -8,8 +8,10 @@ import click
 
 from lakeferry import __version__
 from lakeferry.cli.copy import copy
+from lakeferry.cli.jobs import check, init, run
 from lakeferry.cli.load import load
 from lakeferry.cli.replicate import replicate
+from lakeferry.cli.status import status
 from lakeferry.cli.verify import verify
 
 # Only for the list in --help. The program hands its words straight to DistCp's own parser.
@@ -17,7 +19,8 @@ distcp = click.Command("distcp", short_help="The arguments, rules and exit codes
 
 
 @click.group(
-    commands=[copy, verify, distcp, replicate, load], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[copy, verify, distcp, replicate, load, run, check, init, status],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="lakeferry %(version)s")
 def lakeferry() -> None:
@@ -32,7 +35,10 @@ def dispatch(arguments: Sequence[str]) -> int:
             error.show()
             return error.exit_code
         from lakeferry.cli.running import reject
+        from lakeferry.errors import UsageError
 
         command = next((word for word in arguments if word in lakeferry.commands), "")
         hint = f"See '{' '.join(filter(None, ['lakeferry', command]))} --help'"
-        return reject(command or "lakeferry", f"{error.format_message()} {hint}", arguments)
+        return reject(
+            command or "lakeferry", UsageError(f"{error.format_message()} {hint}"), "--json" in arguments
+        )

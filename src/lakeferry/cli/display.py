@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import sys
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, TextIO
 
+from lakeferry.cli.summary import summarise
+from lakeferry.publishing.text import printable
 from lakeferry.runs.progress import Progress, Watcher
+from lakeferry.runs.report import Report
 from lakeferry.units import format_size
 
 if TYPE_CHECKING:
@@ -15,27 +19,20 @@ if TYPE_CHECKING:
 
 FIRST_LINE_AFTER = 1.0
 LINE_EVERY = 10.0
+JSON_LINE_EVERY = 1.0
 # A run that is over sooner never pays for loading the bar.
 BAR_AFTER = 0.3
 FAILURES_SHOWN = 100
-
-
-def printable(text: str) -> str:
-    """A file's name must not move the cursor, or forge a line of a log."""
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 class Display(Watcher):
     """Plain lines."""
 
     def __init__(self, as_json: bool) -> None:
-        self._as_json = as_json
+        self.as_json = as_json
         self._failures = 0
-        self._opened = self._step_began = time.monotonic()
+        self._opened = time.monotonic()
         self._next_line = self._opened + FIRST_LINE_AFTER
-        self._current: Progress | None = None
 
     def say(self, line: str, stream: TextIO | None = None) -> None:
         # A closed pipe or terminal is no reason to stop a copy.
@@ -53,21 +50,52 @@ class Display(Watcher):
             self.say("failed: more, which --json and --report list")
 
     def finding(self, kind: str, subject: str) -> None:
-        self.say(f"{kind:<9} {subject}", sys.stderr if self._as_json else sys.stdout)
+        self.say(f"{kind:<9} {subject}", sys.stderr if self.as_json else sys.stdout)
 
     def progress(self, progress: Progress) -> None:
-        now = time.monotonic()
-        if progress is not self._current:
-            self._current, self._step_began = progress, now
-        self._show(progress, now)
+        self._show(progress, time.monotonic())
 
     def _show(self, progress: Progress, now: float) -> None:
         if now >= self._next_line:
             self._next_line = now + LINE_EVERY
-            self.say(f"{progress.step}: {figures(progress, now - self._step_began)}")
+            self.say(f"{progress.step}: {figures(progress, progress.seconds)}")
 
-    def close(self) -> None:
+    def conclude(self, report: Report) -> None:
+        for line in summarise(report):
+            self.say(line)
+
+
+class _Quiet(Display):
+    def _show(self, progress: Progress, now: float) -> None:
         pass
+
+
+class _JsonLines(Display):
+    """For a program that follows the run."""
+
+    def __init__(self, as_json: bool) -> None:
+        super().__init__(as_json)
+        self._next_line = 0.0
+
+    def _emit(self, event: str, **facts: object) -> None:
+        self.say(json.dumps({"event": event, "elapsed": round(time.monotonic() - self._opened, 3), **facts}))
+
+    def _show(self, progress: Progress, now: float) -> None:
+        if now >= self._next_line:
+            self._next_line = now + JSON_LINE_EVERY
+            self._emit("progress", **vars(progress))
+
+    def failure(self, subject: str, reason: str) -> None:
+        self._emit("failure", subject=subject, reason=reason)
+
+    def finding(self, kind: str, subject: str) -> None:
+        self._emit("finding", kind=kind, subject=subject)
+
+    def conclude(self, report: Report) -> None:
+        for failure in report.failures:
+            if failure.subject == report.command:
+                self.failure(failure.subject, failure.reason)
+        self._emit("end", run=report.run, status=report.status, exit_code=report.exit_code)
 
 
 class _Bar(Display):
@@ -96,14 +124,15 @@ class _Bar(Display):
         measures = (progress.bytes, progress.total_bytes), (progress.rows, progress.total_rows)
         done, total = next((it for it in measures if it[1]), (progress.files, progress.total_files))
         row = Table.grid(padding=(0, 1))
-        text = Text(figures(progress, now - self._step_began), no_wrap=True)
+        text = Text(figures(progress, progress.seconds), no_wrap=True)
         row.add_row(progress.step, ProgressBar(total or None, done, width=20), text)
         self._live.update(row, refresh=True)
 
-    def close(self) -> None:
+    def conclude(self, report: Report) -> None:
         if self._live:
             with suppress(OSError):
                 self._live.stop()
+        super().conclude(report)
 
 
 def figures(progress: Progress, seconds: float) -> str:
@@ -119,8 +148,11 @@ def figures(progress: Progress, seconds: float) -> str:
         rate = progress.bytes / seconds
         minutes, left = divmod(round(max(0, progress.total_bytes - progress.bytes) / rate), 60)
         text += f", {format_size(rate)}/s, {minutes}:{left:02} left"
+    if progress.total_rows:
+        text += f", {progress.rows:,}/{progress.total_rows:,} rows"
     return text
 
 
-def choose_display(as_json: bool) -> Display:
-    return (_Bar if sys.stderr.isatty() else Display)(as_json)
+def choose_display(as_json: bool, style: str | None = None) -> Display:
+    usual = _Bar if sys.stderr.isatty() else Display
+    return {"json": _JsonLines, "none": _Quiet}.get(style or "auto", usual)(as_json)

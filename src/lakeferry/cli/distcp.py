@@ -6,9 +6,11 @@ from contextlib import suppress
 
 def distcp(words: Sequence[str]) -> int:
     """DistCp has a grammar of its own, so click never sees these words."""
+    from lakeferry.cli.display import choose_display
     from lakeferry.cli.running import conduct
     from lakeferry.dropin import arguments, exits
     from lakeferry.errors import UsageError
+    from lakeferry.publishing.files import Outputs
 
     as_json, report, conf = any(word in ("-json", "--json") for word in words), None, None
     # The command parses them again, and reports what is wrong.
@@ -18,4 +20,5 @@ def distcp(words: Sequence[str]) -> int:
             print(arguments.USAGE)
             return 0
         as_json, report, conf = parsed.json, parsed.report, parsed.target_conf
-    return conduct("distcp", {"arguments": words}, as_json, report, conf, exits.translate)
+    outputs = Outputs([] if report is None else [report], None, conf)
+    return conduct("distcp", {"arguments": words}, choose_display(as_json), outputs, exits.translate)

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 from contextlib import suppress
 from typing import NoReturn
 
 from lakeferry.cli import signals
+from lakeferry.cli.tuning import tune
 
 
 def main() -> NoReturn:
     # Before the slower imports, so that even an early signal gets its report.
     signals.hold()
-    # Nearly all that we allocate is freed by its count. Collecting at the usual rate costs a tenth of a start.
-    gc.set_threshold(50_000)
-    # Arrow's own allocator holds on to half as much again, and NumPy's threads would only spin.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    tune("".join(sys.argv[1:2]))
     if sys.argv[1:2] == ["distcp"]:
         from lakeferry.cli.distcp import distcp
 

@@ -18,7 +18,7 @@ Exit codes:
   128+N  stopped by signal N"""
 
 
-def _together(*options: Decorator) -> Decorator:
+def together(*options: Decorator) -> Decorator:
     def decorate(command: Any) -> Any:
         for option in reversed(options):
             command = option(command)
@@ -27,7 +27,7 @@ def _together(*options: Decorator) -> Decorator:
     return decorate
 
 
-selecting = _together(
+selecting = together(
     click.option(
         "--exclude", multiple=True, metavar="GLOB", help="Leave out what matches this .gitignore pattern."
     ),
@@ -36,7 +36,7 @@ selecting = _together(
     ),
 )
 
-copying = _together(
+copying = together(
     click.option("--max-delete", metavar="N|P%", help="Refuse to delete or drop more than this."),
     click.option(
         "--preserve",
@@ -57,15 +57,7 @@ copying = _together(
     click.option("--part-size", metavar="SIZE", help="Larger files go as parallel parts.  [default: 64MiB]"),
 )
 
-working = _together(
-    click.option(
-        "--workers",
-        type=int,
-        metavar="N",
-        help="Most transfers open at once.  [default: 16; 4 for load; fewer on local disks]",
-    ),
-    click.option("--bandwidth", metavar="SIZE", help="Most bytes a second for the whole job, such as 50MiB."),
-    click.option("--engine", type=click.Choice(["local"]), help="Where the work runs.  [default: local]"),
+connecting = together(
     click.option(
         "--source-conf", metavar="DIR", help="The source's Hadoop site files.  [default: HADOOP_CONF_DIR]"
     ),
@@ -75,9 +67,38 @@ working = _together(
     click.option(
         "--timeout", type=float, metavar="SECONDS", help="Give up on a silent server.  [default: 50]"
     ),
-    click.option("--dry-run", is_flag=True, help="Show what would be done, and change nothing."),
+)
+
+as_json = click.option(
+    "--json", "as_json", is_flag=True, help="Print the report, and nothing else, on standard output."
+)
+
+reporting = together(
+    as_json,
     click.option(
-        "--json", "as_json", is_flag=True, help="Print the report, and nothing else, on standard output."
+        "--report",
+        multiple=True,
+        metavar="FILE",
+        help="Also write the report, on any store. FILE.html is a page.",
     ),
-    click.option("--report", metavar="FILE", help="Also write the report to this file, on any store."),
+    click.option("--metrics", metavar="FILE", help="Also write the report for Prometheus's text collector."),
+    click.option(
+        "--progress",
+        type=click.Choice(["auto", "json", "none"]),
+        help="What standard error shows. json is one object a line.  [default: auto]",
+    ),
+)
+
+working = together(
+    click.option(
+        "--workers",
+        type=int,
+        metavar="N",
+        help="Most transfers open at once.  [default: 16; 4 for load; fewer on local disks]",
+    ),
+    click.option("--bandwidth", metavar="SIZE", help="Most bytes a second for the whole job, such as 50MiB."),
+    click.option("--engine", type=click.Choice(["local"]), help="Where the work runs.  [default: local]"),
+    connecting,
+    click.option("--dry-run", is_flag=True, help="Show what would be done, and change nothing."),
+    reporting,
 )

@@ -13,6 +13,7 @@ from lakeferry.cli import options
 @click.option(
     "--to", "target", required=True, metavar="URI", help="The target's metastore, or hive2://HOST:PORT."
 )
+@click.option("--exclude-table", multiple=True, metavar="PATTERN", help="Leave out the tables that match.")
 @click.option("--to-database", metavar="NAME", help="The replicas' database.  [default: the source's name]")
 @click.option(
     "--location", metavar="URI", help="Holds the replicas' folders.  [default: the database's folder]"

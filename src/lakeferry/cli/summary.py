@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lakeferry.runs.report import Report
+from lakeferry.runs.report import PathReport, Report, TableReport
 from lakeferry.units import count, format_size
 
 WARNINGS_SHOWN = 20
@@ -19,7 +19,10 @@ def summarise(report: Report) -> Iterator[str]:
         counts = ", ".join(f"{number:,} {kind}" for kind, number in vars(table.partitions).items() if number)
         state = table.action if table.status == "succeeded" else table.status
         name = f"{table.name} -> {table.target}" if report.command == "load" else table.name
-        yield f"{name}: {state}, {format_size(table.bytes)}{f'; partitions: {counts}' if counts else ''}"
+        partitions = f"; partitions: {counts}" if counts else ""
+        yield f"{name}: {state}, {format_size(table.bytes)}{partitions}{_steps(table)}"
+    for path in report.paths or ():
+        yield f"{path.target}: {path.status}, {count(path.files, 'file')}, {format_size(path.bytes)}{_steps(path)}"
     # The others were shown as they happened.
     for failure in report.failures:
         if failure.subject == report.command:
@@ -27,6 +30,13 @@ def summarise(report: Report) -> Iterator[str]:
             yield f"{'Invalid arguments' if report.exit_code == 255 else 'error'}: {failure.reason}"
     if report.status != "running" and report.exit_code not in (2, 3, 252, 253, 254, 255):
         yield f"{report.command} {report.status} in {report.seconds:.1f} s{''.join(_totals(report))}"
+
+
+def _steps(line: TableReport | PathReport) -> str:
+    if not line.steps:
+        return ""
+    rows = f"; {count(line.rows.written, 'row')} written" if line.rows else ""
+    return f"{rows} ({', '.join(f'{step.name}: {step.doing or step.status}' for step in line.steps)})"
 
 
 def _totals(report: Report) -> Iterator[str]:

@@ -46,7 +46,7 @@ def verify(request: CopyRequest, run: Run, engine: Engine) -> None:
         if len(listed := getattr(comparison, kind)) < MAX_LISTED:
             listed.append(path + "/" * is_dir)
         run.mark_incomplete()
-        run.watcher.finding(kind, path + "/" * is_dir)
+        run.tell(kind, path + "/" * is_dir)
 
     def done(item: Item, same: Any) -> None:
         if isinstance(same, OperationError):

@@ -13,17 +13,18 @@ from lakeferry.hadoop.addresses import parse_address
 from lakeferry.net.deadline import DEFAULT_TIMEOUT
 from lakeferry.net.retry import retrying
 from lakeferry.stores.contract import Location, NewFile
-from lakeferry.stores.registry import locate, site_settings
+from lakeferry.stores.registry import Conf, check_scheme, locate, site_settings
 
 
 def check_writable(address: str) -> None:
     """Catches the usual slips before a long run rather than after it."""
     parsed = parse_address(address)
+    check_scheme(parsed)
     if parsed.ends_in_slash or (parsed.scheme == "file" and os.path.isdir(parsed.path)):
         raise UsageError(f"{address} is a directory. Name a file")
 
 
-def write_document(address: str, content: BinaryIO, conf: str | None = None) -> None:
+def write_document(address: str, content: BinaryIO, conf: Conf | None = None) -> None:
     parsed = parse_address(address)
     if parsed.scheme == "file" and os.path.exists(parsed.path) and not os.path.isfile(parsed.path):
         # Such as /dev/stdout, which must be written to, not replaced.

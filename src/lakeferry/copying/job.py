@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sqlite3
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
@@ -139,6 +140,10 @@ class _Steps(Generic[T]):
                 self._under_way[id(unit)] = [thing for thing, _ in pairs]
                 return unit
         return None
+
+    def describe(self, unit: list[Step]) -> str:
+        more = f" and {len(unit) - 1:,} more" if len(unit) > 1 else ""
+        return f"{re.sub('(?<=.)(?=[A-Z])', ' ', type(unit[0]).__name__).lower()} {unit[0].target}{more}"
 
     def finish(self, unit: list[Step], results: list[Any]) -> None:
         for thing, result in zip(self._under_way.pop(id(unit)), results, strict=False):

@@ -19,6 +19,7 @@ from lakeferry.engines.contract import Engine
 from lakeferry.errors import OperationError, RefusedError
 from lakeferry.hadoop.addresses import base_name, join, parent
 from lakeferry.net.retry import retrying
+from lakeferry.runs.claims import Claim
 from lakeferry.runs.journal import Journal
 from lakeferry.runs.report import Bytes
 from lakeferry.runs.run import Run
@@ -31,6 +32,10 @@ def copy(request: CopyRequest, run: Run, engine: Engine) -> None:
     targets = refuse_overlap(request.trees)
     stores = {(origin.location.store, tree.target.store) for tree in request.trees for origin in tree.origins}
     planning.check_attributes(request.options.preserve, stores, run)
+    # Several DistCps may merge into one folder at once.
+    if not request.foreman or request.options.delete:
+        run.claim([Claim.on_files(str(place)) for tree in request.trees for place in tree.footprint()])
+    run.report.subject = str(request.trees[0].target)
     with open_journal(request) as journal:
         needs_stage = request.options.atomic and _needs_stage(request, run)
         if needs_stage and not request.options.dry_run:

@@ -163,7 +163,7 @@ def _empty_source(job: Job) -> str | None:
 
 
 def describe(job: Job) -> None:
-    plan, tell = job.plan, job.run.watcher.finding
+    plan, tell = job.plan, job.run.tell
     files, size = plan.total(*MOVES)
     job.run.report.plan = Planned(files, size, job.files.skipped, plan.extra_files())
     job.detours.clear()

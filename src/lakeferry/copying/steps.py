@@ -15,6 +15,9 @@ from lakeferry.stores.contract import Attributes, Entry, Location
 
 
 class Step(Protocol):
+    @property
+    def target(self) -> Location: ...
+
     def perform(self, rules: Rules, shift: Shift) -> Any: ...
 
 

@@ -179,6 +179,10 @@ class AppendFile(NamedTuple):
 
     file: CopyFile
 
+    @property
+    def target(self) -> Location:
+        return self.file.target
+
     def perform(self, rules: Rules, shift: Shift) -> Delivered:
         source, entry, target = self.file[:3]
         shift.attempt(lambda: self._append(rules, shift))
@@ -206,6 +210,10 @@ class CopyPart(NamedTuple):
     assembly: Assembly
     part: Part
 
+    @property
+    def target(self) -> Location:
+        return self.file.target
+
     def perform(self, rules: Rules, shift: Shift) -> FinishedPart:
         return shift.attempt(lambda: self._attempt(rules, shift))
 
@@ -226,6 +234,10 @@ class JoinParts(NamedTuple):
     file: CopyFile
     assembly: Assembly
     finished: tuple[FinishedPart, ...]
+
+    @property
+    def target(self) -> Location:
+        return self.file.target
 
     def perform(self, rules: Rules, shift: Shift) -> Delivered:
         file, assembly, finished = self

@@ -120,7 +120,7 @@ class Command:
             request = self._request(maps)
             if arguments.dry_run:
                 for old, new in self._changes.moves if self._replay else ():
-                    run.watcher.finding("rename" if new else "delete", f"{old} -> {new}" if new else old)
+                    run.tell("rename" if new else "delete", f"{old} -> {new}" if new else old)
                 pipeline.copy(request, run, engine)
                 return
             if self._replay:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
 from lakeferry.engines.shift import Shift
+from lakeferry.runs.run import Run
 
 Unit = TypeVar("Unit")
 Result = TypeVar("Result")
@@ -34,6 +35,9 @@ class Schedule(Protocol[Unit, Result_contra]):
 
     def finish(self, unit: Unit, result: Result_contra) -> None: ...
 
+    def describe(self, unit: Unit) -> str:
+        """For the timeline."""
+
 
 class Engine(Protocol):
     limits: Limits
@@ -43,8 +47,11 @@ class Engine(Protocol):
     def expect(self, effort: float) -> None:
         """A hint: the work ahead would keep one interpreter busy for about this many seconds."""
 
-    def run(self, task: Task[Unit, Result], schedule: Schedule[Unit, Result]) -> None:
-        """After the order to stop, it waits for the units under way and raises `Stopped`."""
+    def run(self, task: Task[Unit, Result], schedule: Schedule[Unit, Result], run: Run | None = None) -> None:
+        """After the order to stop, it waits for the units under way and raises `Stopped`.
+
+        `run` is the step of a job that the work is for. An error ends only that.
+        """
 
 
 class Share(NamedTuple):

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from lakeferry.engines.contract import Limits, Result, Schedule, Share, Tally, Task, Unit
 from lakeferry.engines.crew import Assignment, Crew, Event, Finished, Halt, Lost, Order, Ready
@@ -29,6 +29,13 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+class _Ticket(NamedTuple):
+    replies: queue.SimpleQueue[Finished]
+    worker: int
+    start: float
+    label: str
+
+
 @dataclass
 class _Post:
     """A crew, as the coordinator sees it."""
@@ -36,7 +43,7 @@ class _Post:
     order: Callable[[Order], None] = field(init=False)
     ready: bool = False
     share: Share | None = None
-    replies: dict[int, queue.SimpleQueue[Finished]] = field(default_factory=dict)
+    tickets: dict[int, _Ticket] = field(default_factory=dict)
 
 
 class LocalEngine:
@@ -49,7 +56,9 @@ class LocalEngine:
         self._run = run
         self._figures = run.report.concurrency = Concurrency(limits.workers, limits.workers)
         self._backoff = Backoff(limits.workers)
-        self._free_workers = threading.Semaphore(limits.workers)
+        self._free_workers: queue.PriorityQueue[int] = queue.PriorityQueue()
+        for worker in range(limits.workers):
+            self._free_workers.put(worker)
         self._tickets = itertools.count()
         self._lock = threading.RLock()
         self._closers: list[Callable[[], None]] = []
@@ -76,14 +85,17 @@ class LocalEngine:
                 self._closers.append(crew.close)
                 self._posts.append(post)
 
-    def run(self, task: Task[Unit, Result], schedule: Schedule[Unit, Result]) -> None:
+    def run(self, task: Task[Unit, Result], schedule: Schedule[Unit, Result], run: Run | None = None) -> None:
+        run = run or self._run
         replies: queue.SimpleQueue[Finished] = queue.SimpleQueue()
         under_way: dict[int, tuple[int, Unit]] = {}
         free = list(range(self.limits.workers))
         while True:
             try:
                 free = [
-                    worker for worker in free if not self._assign(task, schedule, worker, under_way, replies)
+                    worker
+                    for worker in free
+                    if not self._assign(task, schedule, worker, under_way, replies, run)
                 ]
                 if not under_way:
                     break
@@ -97,8 +109,8 @@ class LocalEngine:
                 pass
             except Exception as cause:
                 # The other workers must finish cleaning up before the caller goes on.
-                self._run.end_with(cause)
-        self._run.check_stop()
+                run.end_with(cause)
+        run.check_stop()
 
     def _assign(
         self,
@@ -107,21 +119,29 @@ class LocalEngine:
         worker: int,
         under_way: dict[int, tuple[int, Any]],
         replies: queue.SimpleQueue[Finished],
+        run: Run,
     ) -> bool:
-        if self._run.stop.is_set() or (unit := schedule.claim(worker)) is None:
+        if run.stop.is_set() or (unit := schedule.claim(worker)) is None:
             return False
-        while not self._free_workers.acquire(timeout=TICK):
-            self._run.check_stop()
+        slot = self._free_worker(run)
+        label = (f"{run.overseer.entry}: " if run.overseer else "") + schedule.describe(unit)
         with self._lock:
             ticket = next(self._tickets)
             # Workers in this process would hold up the coordinator, so they only fill in for the others.
             others = [post for post in self._posts[1:] if post.ready]
-            post = min(others or self._posts[:1], key=lambda it: len(it.replies))
-            post.replies[ticket] = replies
+            post = min(others or self._posts[:1], key=lambda it: len(it.tickets))
+            post.tickets[ticket] = _Ticket(replies, slot, self._run.timeline.now(), label)
             under_way[ticket] = worker, unit
             self._share_limits()
             post.order(Assignment(ticket, task, unit))
         return True
+
+    def _free_worker(self, run: Run) -> int:
+        while True:
+            try:
+                return self._free_workers.get(timeout=TICK)
+            except queue.Empty:
+                run.check_stop()
 
     def _next_reply(self, replies: queue.SimpleQueue[Finished]) -> Finished:
         while True:
@@ -142,32 +162,34 @@ class LocalEngine:
             if isinstance(event, Tally):
                 self._count(event)
             elif isinstance(event, Finished):
-                if (replies := post.replies.pop(event.ticket, None)) is not None:
-                    self._free_workers.release()
-                    replies.put(event)
+                if ticket := post.tickets.pop(event.ticket, None):
+                    self._run.timeline.add(ticket.worker, ticket.start, ticket.label)
+                    self._free_workers.put(ticket.worker)
+                    ticket.replies.put(event)
             elif isinstance(event, Ready):
                 post.ready = True
             elif isinstance(event, Lost) and not self._closed:
                 post.ready = False
                 self._run.end_with(event.cause)
-                for ticket in list(post.replies):
-                    self._hear(post, Finished(ticket, None, Stopped()))
+                for number in list(post.tickets):
+                    self._hear(post, Finished(number, None, Stopped()))
             self._share_limits()
 
     def _count(self, tally: Tally) -> None:
-        self._run.progress.bytes += tally.bytes
-        self._run.progress.files += tally.files
-        self._run.progress.rows += tally.rows
+        for totals in (self._run.progress, self._run.timeline):
+            totals.bytes += tally.bytes
+            totals.files += tally.files
+            totals.rows += tally.rows
         self._figures.retries += tally.retries
         if tally.overloads:
-            self._backoff.overloaded(sum(len(post.replies) for post in self._posts))
+            self._backoff.overloaded(sum(len(post.tickets) for post in self._posts))
             self._figures.lowest = self._backoff.lowest
         elif tally.bytes > 0 or tally.files or tally.rows:
             self._backoff.progressed()
 
     def _share_limits(self) -> None:
         """Limits follow the work, so that an idle process does not sit on bandwidth."""
-        busy = [len(post.replies) for post in self._posts]
+        busy = [len(post.tickets) for post in self._posts]
         bandwidth = self.limits.bandwidth
         transfers = divide(self._backoff.allowed, busy)
         for post, allowed in zip(self._posts, transfers, strict=True):

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from typing import Literal
 
-from lakeferry.engines.contract import Engine, Limits
+from lakeferry.engines.contract import Engine, Limits, Result, Schedule, Task, Unit
 from lakeferry.engines.local import MAX_PROCESSES, LocalEngine, usable_cores
 from lakeferry.errors import UsageError
 from lakeferry.runs.run import Run
+
+EngineName = Literal["local"]
 
 REMOTE_WORKERS = 16
 MAX_WORKERS = 1000
@@ -43,3 +46,32 @@ class EngineChoice:
         usual = usual_workers if remote else min(usable_cores(), MAX_PROCESSES)
         with closing(LocalEngine(Limits(self.workers or usual, self.bandwidth), run)) as engine:
             yield engine
+
+
+@dataclass(frozen=True)
+class Borrowed(EngineChoice):
+    """A job's engine, which all its steps share."""
+
+    engine: Engine
+
+    @classmethod
+    def of(cls, engine: Engine, timeout: float) -> Borrowed:
+        return cls("local", None, None, timeout, engine)
+
+    @contextmanager
+    def start(
+        self, run: Run, *, remote: bool = True, usual_workers: int = REMOTE_WORKERS
+    ) -> Iterator[Engine]:
+        yield _Share(self.engine, run)
+
+
+class _Share:
+    def __init__(self, engine: Engine, step: Run) -> None:
+        self._engine, self._step = engine, step
+        self.limits, self.machines = engine.limits, engine.machines
+
+    def expect(self, effort: float) -> None:
+        self._engine.expect(effort)
+
+    def run(self, task: Task[Unit, Result], schedule: Schedule[Unit, Result], run: Run | None = None) -> None:
+        self._engine.run(task, schedule, self._step)

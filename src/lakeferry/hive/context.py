@@ -60,7 +60,7 @@ class Context:
     def does(self, kind: str, subject: str) -> bool:
         """Whether to make a change. A dry run shows it instead."""
         if self.dry_run:
-            self.run.watcher.finding(kind, subject)
+            self.run.tell(kind, subject)
         else:
             self.run.has_changed_target = True
         return not self.dry_run

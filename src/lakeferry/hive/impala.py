@@ -26,6 +26,9 @@ class Impala:
     def close(self) -> None:
         self._session.close()
 
+    def greet(self) -> None:
+        self._session.run("SET")
+
     def announce(self, change: Change, database: str, table: str) -> None:
         verb = "INVALIDATE METADATA" if change is Change.INVALIDATE else "REFRESH"
         try:

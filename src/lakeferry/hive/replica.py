@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import replace
 
 from lakeferry.errors import OperationError, RefusedError
@@ -10,6 +11,9 @@ from lakeferry.hive.context import Context
 from lakeferry.hive.impala import Change
 from lakeferry.hive.kinds import VIEW, owns_files, refuse_unsupported
 from lakeferry.hive.wire import Database, Table
+
+# A metastore that is asked twice at once fails the loser, and may remove the folder of the winner.
+_creating_database = threading.Lock()
 
 
 class Replica:
@@ -67,9 +71,11 @@ class Replica:
         ):
             original = context.source.database(source) or Database()
             kept = definitions.kept_properties(original.parameters)
-            context.target.create_database(
-                replace(original, name=self.database, location=None, parameters=kept)
-            )
+            with _creating_database:
+                if context.target.database(self.database) is None:
+                    context.target.create_database(
+                        replace(original, name=self.database, location=None, parameters=kept)
+                    )
 
     def define(self, wanted: Table) -> None:
         """Creates or alters the table, if need be."""

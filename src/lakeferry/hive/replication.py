@@ -24,6 +24,7 @@ from lakeferry.hive.outcome import Outcome
 from lakeferry.hive.replica import Replica
 from lakeferry.hive.table import TableCopy
 from lakeferry.hive.wire import Table
+from lakeferry.runs.claims import Claim
 
 # Folders that are copied and published together. It bounds memory, however many partitions there are.
 ROUND = 2000
@@ -31,8 +32,25 @@ ROUND = 2000
 Name = tuple[str, str]
 
 
+def select_tables(source: Metastore, patterns: Sequence[TablePattern]) -> list[Name]:
+    databases = [name for name in source.database_names() if any(it.fits_database(name) for it in patterns)]
+    found = ((database, table) for database in databases for table in source.table_names(database))
+    return sorted(name for name in found if any(pattern.fits(*name) for pattern in patterns))
+
+
+def claim_on(metastore: str, replicas: TablePattern) -> Claim:
+    return Claim(f"{replicas} at {metastore}", "hive", [metastore.rstrip("/").lower(), *replicas])
+
+
 class Replication:
-    def __init__(self, context: Context, mirror: Mirror, patterns: Sequence[TablePattern]) -> None:
+    def __init__(
+        self,
+        context: Context,
+        mirror: Mirror,
+        patterns: Sequence[TablePattern],
+        excluded: Sequence[TablePattern],
+    ) -> None:
+        self._excluded = excluded
         self._context, self._mirror, self._patterns = context, mirror, patterns
         self._outcomes: dict[Name, Outcome] = {}
         self._claimed: dict[str, str] = {}
@@ -43,9 +61,11 @@ class Replication:
         context = self._context
         context.run.report.tables = []
         context.run.begin("reading definitions")
-        names = self._select()
+        names = select_tables(context.source, self._patterns)
         orphans = self._find_orphans(names)
         self._report_missing(names, orphans)
+        names = [name for name in names if not self._is_excluded(name)]
+        orphans = {name: table for name, table in orphans.items() if not self._is_excluded(name)}
         views = {}
         try:
             for name in names:
@@ -69,6 +89,9 @@ class Replication:
         self._drop(orphans, len(names))
         self._refuse_if_nothing_ran()
 
+    def _is_excluded(self, name: Name) -> bool:
+        return any(pattern.fits(*name) for pattern in self._excluded)
+
     def _outcome(self, name: Name) -> Outcome:
         target = f"{self._context.to_database or name[0]}.{name[1]}"
         self._outcomes[name] = Outcome(".".join(name), target, self._context.run)
@@ -89,14 +112,6 @@ class Replication:
     def _servers(self) -> tuple[Metastore, Catalog]:
         """Without one of these, every other table would fail too."""
         return self._context.source, self._context.target
-
-    def _select(self) -> list[Name]:
-        source = self._context.source
-        databases = [
-            name for name in source.database_names() if any(it.fits_database(name) for it in self._patterns)
-        ]
-        found = ((database, table) for database in databases for table in source.table_names(database))
-        return sorted(name for name in found if any(pattern.fits(*name) for pattern in self._patterns))
 
     def _report_missing(self, names: Sequence[Name], orphans: dict[Name, Table]) -> None:
         for pattern in dict.fromkeys(self._patterns):
@@ -224,6 +239,10 @@ class Replication:
 
     def _refuse_if_nothing_ran(self) -> None:
         run = self._context.run
-        if all(outcome.refused for outcome in self._outcomes.values()) and not run.has_changed_target:
+        if (
+            run.has_failed
+            and all(outcome.refused for outcome in self._outcomes.values())
+            and not run.has_changed_target
+        ):
             first = run.report.failures[0]
             raise RefusedError(f"no table was replicated. {first.subject}: {first.reason}")

@@ -11,6 +11,7 @@ from lakeferry.net.retry import retrying
 from lakeferry.phoenix.avatica.connection import Connection, Endpoint, SqlError
 from lakeferry.phoenix.avatica.values import encode
 from lakeferry.phoenix.types import PhoenixType
+from lakeferry.runs.claims import Claim
 from lakeferry.runs.run import Run
 
 MAX_SALT_BUCKETS = 256
@@ -48,6 +49,9 @@ class TableName(NamedTuple):
 
     def __str__(self) -> str:
         return ".".join(filter(None, self))
+
+    def claim(self, server: str) -> Claim:
+        return Claim(f"{self} at {server}", "phoenix", [server.rstrip("/").lower(), *self])
 
     @property
     def sql(self) -> str:
@@ -179,6 +183,19 @@ class PhoenixTable:
                 raise
             self._update(f'CREATE SCHEMA IF NOT EXISTS "{self.name.schema}"')
             self._update(statement)
+
+    def rehearse(self) -> None:
+        """Creates this table, writes a row, and drops it. A schema that has yet to be created is left so."""
+        try:
+            self._update(f"CREATE TABLE IF NOT EXISTS {self.name.sql} (K INTEGER NOT NULL PRIMARY KEY)")
+        except SqlError as error:
+            if error.code != _NO_NAMESPACE:
+                raise
+            return
+        try:
+            self._update(f"UPSERT INTO {self.name.sql} VALUES (1)")
+        finally:
+            self._update(f"DROP TABLE IF EXISTS {self.name.sql}")
 
     def is_empty(self) -> bool:
         return not self._query(f"SELECT 1 FROM {self.name.sql} LIMIT 1", slow=True)

@@ -162,10 +162,10 @@ class _Load:
             for source, target in layout.links
         ]
         if layout.statement:
-            self._run.watcher.finding("sql", layout.statement)
+            self._run.tell("sql", layout.statement)
         for it in self._line.columns:
             notes = f"  (! {'; '.join(it.caveats)})" if it.caveats else ""
-            self._run.watcher.finding("column", f"{it.name} {it.type} -> {it.target} {it.target_type}{notes}")
+            self._run.tell("column", f"{it.name} {it.type} -> {it.target} {it.target_type}{notes}")
 
     def _count_additions(self, layout: Layout, shape: Shape | None) -> None:
         self._additions = self._ledger.fact("additions") or {}
@@ -228,7 +228,7 @@ class _Load:
     def _plan(self, backlog: Backlog) -> None:
         files = [backlog.files[at].file for at in backlog.pending]
         for file in files:
-            self._run.watcher.finding("load", str(file.place))
+            self._run.tell("load", str(file.place))
         self._run.report.plan = Planned(len(files), sum(file.size for file in files), self._files.skipped)
         self._line.status = "succeeded"
 

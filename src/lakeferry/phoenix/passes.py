@@ -48,6 +48,9 @@ class Queue(Generic[T]):
         self._under_way[id(following[1])] = following[0]
         return following[1]
 
+    def describe(self, unit: Step) -> str:
+        return f"{type(unit).__name__.lower()} {unit.file.place}"
+
     def finish(self, unit: Step, result: Any) -> None:
         if not self._done(self._under_way.pop(id(unit)), result):
             self._work = iter(())
@@ -126,6 +129,7 @@ class Passes:
         entry, rows = self._entries[index], self._rows
         if isinstance(result, OperationError):
             return self._failed(entry, result)
+        self._run.progress.rows += result.rows
         entry.rows, entry.rejected = result.rows, result.rejected
         self._duplicates.add(index, result.digests, result.places)
         if entry.is_pending:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from lakeferry.phoenix.avatica.connection import Endpoint
 from lakeferry.phoenix.catalog import TableName
 from lakeferry.phoenix.mapping import Wishes
+from lakeferry.stores.registry import Conf
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class LoadRequest:
     time_zone: str | None
     max_rejects: int
     rejects: str | None
-    target_conf: str | None
+    target_conf: Conf | None
     unique_keys: bool
     replace: bool
     skip_count: bool

@@ -75,7 +75,8 @@ def hive_source(
         raise RefusedError(f"{name} is a view, which has no files. Load the table that it reads")
     refuse_unloadable(table, str(name))
     if where and not table.keys:
-        raise RefusedError(f"--where selects partitions, and {name} has none")
+        run.warn(f"{name} has no partitions, so --where does not apply to it")
+        where = None
     names = sorted(metastore.partition_names(table), key=_partition_order(table.keys)) if table.keys else [""]
     selects = where.selector(table.keys) if where else lambda _: True
     first = next((index for index, it in enumerate(names) if selects(it)), len(names))
@@ -102,7 +103,7 @@ def hive_source(
                 run.progress.files += len(found)
     unlisted = set(names) - set(wanted)
     return Source(
-        str(name), _fields(table.storage.columns), _fields(table.keys), files, unlisted, bool(where)
+        str(name), fields_of(table.storage.columns), fields_of(table.keys), files, unlisted, bool(where)
     )
 
 
@@ -143,7 +144,7 @@ def _constant(value: str) -> str | None:
     return None if value == DEFAULT_PARTITION else value
 
 
-def _fields(columns: Sequence[Column]) -> list[Field]:
+def fields_of(columns: Sequence[Column]) -> list[Field]:
     def parsed(text: str) -> HiveType:
         try:
             return parse_type(text)

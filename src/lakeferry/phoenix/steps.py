@@ -31,6 +31,9 @@ SECTION_BYTES = 32 * MIB
 
 
 class Step(Protocol):
+    @property
+    def file(self) -> TableFile: ...
+
     def __call__(self, shift: Shift) -> Any: ...
 
 
@@ -104,6 +107,10 @@ class Check(NamedTuple):
     notes_keys: bool
     most_rejects: int
 
+    @property
+    def file(self) -> TableFile:
+        return self.piece.source.file
+
     def __call__(self, shift: Shift) -> Checked:
         self._refuse_if_open(shift)
         checked, links = Checked(), self.piece.links
@@ -118,7 +125,6 @@ class Check(NamedTuple):
             checked.rows += batch.count
             checked.rejected += len(rejected)
             checked.unparsed += batch.unparsed
-            shift.advance(rows=batch.count)
         return checked
 
     def _refuse_if_open(self, shift: Shift) -> None:
@@ -161,6 +167,10 @@ class Write(NamedTuple):
     is_new: bool
     lanes: int
     samples: int
+
+    @property
+    def file(self) -> TableFile:
+        return self.piece.source.file
 
     def __call__(self, shift: Shift) -> Written:
         written = Written()

@@ -16,6 +16,8 @@ class Progress:
     total_bytes: int = 0
     rows: int = 0
     total_rows: int = 0
+    # Spent on this step so far.
+    seconds: float = 0.0
 
 
 class Watcher:

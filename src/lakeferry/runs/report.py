@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import cache
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+from lakeferry.runs.progress import Progress
+from lakeferry.runs.timeline import Timeline
 
 FORMAT = 1
 # Counts are always exact. Lists are cut, so that a run with a million failures still has a report.
@@ -83,6 +87,34 @@ class ColumnReport:
 
 
 @dataclass
+class StepReport:
+    """`start` is in seconds from that of the job. `doing` is only there while it runs."""
+
+    name: str
+    status: Literal[Status, "waiting", "skipped"] = "waiting"
+    start: float = 0.0
+    seconds: float = 0.0
+    doing: str | None = None
+
+
+@dataclass
+class PathReport:
+    source: str
+    target: str
+    status: Status = "running"
+    files: int = 0
+    bytes: int = 0
+    rows: Rows | None = None
+    steps: list[StepReport] | None = None
+
+
+@dataclass
+class CheckReport:
+    subject: str
+    status: Status
+
+
+@dataclass
 class TableReport:
     """`action` is `created`, `updated`, `unchanged` or `dropped`. `files` and `bytes` are those copied."""
 
@@ -96,6 +128,7 @@ class TableReport:
     rows: Rows | None = None
     statement: str | None = None
     columns: list[ColumnReport] | None = None
+    steps: list[StepReport] | None = None
 
 
 @dataclass
@@ -107,8 +140,11 @@ class Concurrency:
 
 @dataclass
 class Failure:
+    """In a job, `entry` is the table's name or pattern, or the path's target."""
+
     subject: str
     reason: str
+    entry: str | None = None
 
 
 @dataclass
@@ -133,11 +169,59 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     rows: Rows | None = None
     notes: list[str] | None = None
+    paths: list[PathReport] | None = None
+    checks: list[CheckReport] | None = None
+    started: str | None = None
+    subject: str | None = None
+    progress: Progress | None = None
+
+    def __post_init__(self) -> None:
+        # For the page. It is no part of the document.
+        self._timeline: Timeline | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""
         return {"format": FORMAT, **dataclasses.asdict(self, dict_factory=_without_none)}
 
+    @classmethod
+    def from_dict(cls, document: dict[str, Any]) -> Report:
+        """Fields of later releases are left out."""
+        report: Report = _revived(cls, document)
+        return report
+
+
+def timeline_of(report: Report) -> Timeline | None:
+    return report._timeline
+
+
+def settle(report: Report) -> None:
+    """Once the run is over, nothing in it is running or waiting."""
+    ending: Status = "interrupted" if report.status == "interrupted" else "failed"
+    lines: list[TableReport | PathReport] = [*(report.tables or ()), *(report.paths or ())]
+    for line in lines:
+        line.status = ending if line.status == "running" else line.status
+        for step in line.steps or ():
+            step.status = (
+                ending if step.status == "running" else "skipped" if step.status == "waiting" else step.status
+            )
+            step.doing = None
+
 
 def _without_none(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return {name: value for name, value in pairs if value is not None}
+
+
+@cache
+def _field_types(kind: Any) -> dict[str, Any]:
+    return get_type_hints(kind)
+
+
+def _revived(kind: Any, value: Any) -> Any:
+    if type(None) in get_args(kind):
+        kind = get_args(kind)[0]
+    if get_origin(kind) is list:
+        return [_revived(get_args(kind)[0], item) for item in value]
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        types = _field_types(kind)
+        return kind(**{name: _revived(types[name], item) for name, item in value.items() if name in types})
+    return value

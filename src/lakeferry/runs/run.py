@@ -11,9 +11,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 from lakeferry.errors import LakeferryError, OperationError, RefusedError, Signalled, Stopped
 from lakeferry.net.deadline import overdue_call
+from lakeferry.net.secrets import scrub
+from lakeferry.runs.claims import Claim, Claims
 from lakeferry.runs.progress import Progress, Watcher
-from lakeferry.runs.report import MAX_LISTED, Failure, Report, Status
+from lakeferry.runs.records import Record
+from lakeferry.runs.report import MAX_LISTED, Failure, Report, Status, StepReport, settle
 from lakeferry.runs.state import state_folder
+from lakeferry.runs.timeline import Timeline
 
 TICK = 0.1
 # How long workers get to remove their unfinished files before a stopped run ends without them.
@@ -23,41 +27,82 @@ GRACE = 8.0
 Recode = Callable[[Report, BaseException | None], None]
 
 
+class Overseer(Watcher):
+    """Makes the run that it watches one step of a job, which hears of its failures and can stop it."""
+
+    def __init__(self, job: Run, entry: str, step: StepReport) -> None:
+        self.job, self.entry, self.step = job, entry, step
+        self.child: Run | None = None
+
+    def finding(self, kind: str, subject: str) -> None:
+        self.job.watcher.finding(kind, subject)
+
+
 class Run:
-    def __init__(self, command: str, watcher: Watcher | None = None, recode: Recode | None = None) -> None:
+    def __init__(
+        self,
+        command: str,
+        watcher: Watcher | None = None,
+        recode: Recode | None = None,
+        *,
+        recorded: bool = True,
+    ) -> None:
         """`recode` is for a command that has exit codes of its own."""
         self._recode = recode
         self._detached = False
-        self.report = Report(
-            f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}", command
-        )
+        now = time.gmtime()
+        self.report = Report(f"{time.strftime('%Y%m%d-%H%M%S', now)}-{os.urandom(2).hex()}", command)
+        self.report.started = time.strftime("%Y-%m-%dT%H:%M:%SZ", now)
+        self.timeline = self.report._timeline = Timeline()
         self.watcher = watcher or Watcher()
         self.progress = Progress()
         self.stop = threading.Event()
-        self.started = time.monotonic()
+        self.started = self._step_began = time.monotonic()
         self.has_changed_target = False
+        self.cause: BaseException | None = None
+        self.overseer = watcher if isinstance(watcher, Overseer) else None
+        self._recorded = recorded and not self.overseer
+        self._claims = Claims(self.report.run)
+        self._children: set[Run] = set()
         self._errors = 0
         self._forgiven = 0
         self._incomplete = False
-        self._ending: BaseException | None = None
         self._lock = threading.Lock()
 
     def begin(self, step: str, files: int = 0, size: int = 0, rows: int = 0) -> None:
         self.check_stop()
         self.progress = Progress(step, total_files=files, total_bytes=size, total_rows=rows)
+        self._step_began = time.monotonic()
+        if self.overseer:
+            self.overseer.step.doing = step
+            whole = self.overseer.job.progress
+            whole.total_files += files
+            whole.total_bytes += size
+            whole.total_rows += rows
+
+    def claim(self, targets: Sequence[Claim]) -> None:
+        """Refuses to go on if another run writes any of them. A job claims for all its steps at the start."""
+        if not (self.report.dry_run or self.overseer):
+            self._claims.take(targets)
+
+    def tell(self, kind: str, subject: str) -> None:
+        self.watcher.finding(kind, scrub(subject))
 
     def check_stop(self) -> None:
         if self.stop.is_set():
             raise Stopped
 
-    def fail(self, subject: str, reason: str, *, forgiven: bool = False) -> None:
+    def fail(self, subject: str, reason: str, *, forgiven: bool = False, entry: str | None = None) -> None:
         """`forgiven` is for failures that the user asked us to put up with: they make the run partial."""
+        subject, reason = scrub(subject), scrub(reason)
         with self._lock:
             self._forgiven += forgiven
             self._errors += not forgiven
             if len(self.report.failures) < MAX_LISTED:
-                self.report.failures.append(Failure(subject, reason))
+                self.report.failures.append(Failure(subject, reason, entry))
         self.watcher.failure(subject, reason)
+        if self.overseer:
+            self.overseer.job.fail(subject, reason, forgiven=forgiven, entry=self.overseer.entry)
 
     @property
     def has_failed(self) -> bool:
@@ -88,6 +133,9 @@ class Run:
         self._incomplete = True
 
     def warn(self, text: str) -> None:
+        text = scrub(text)
+        if self.overseer:
+            self.overseer.job.warn(text)
         with self._lock:
             if len(self.report.warnings) < MAX_LISTED and text not in self.report.warnings[-100:]:
                 self.report.warnings.append(text)
@@ -95,7 +143,11 @@ class Run:
     def end_with(self, cause: BaseException) -> None:
         """Orders everything to stop. The first cause is the one that gets reported."""
         with self._lock:
-            self._ending = self._ending or cause
+            self.cause = self.cause or cause
+            children = list(self._children)
+        # First, or a step whose workers were halted could take itself for complete.
+        for child in children:
+            child.end_with(KeyboardInterrupt())
         self.stop.set()
 
     def perform(self, work: Callable[[], None]) -> Report:
@@ -103,13 +155,44 @@ class Run:
 
         A run that is refused or interrupted raises, with the report attached.
         """
+        if self.overseer:
+            self.overseer.child = self
+            self.overseer.job._adopt(self)
+        record = Record(self.report) if self._recorded else None
+        try:
+            self._supervise(work, record)
+            return self.conclude()
+        finally:
+            self._claims.release()
+            if record:
+                record.close()
+            if self.overseer:
+                self.overseer.job._dismiss(self)
+
+    def _adopt(self, child: Run) -> None:
+        with self._lock:
+            self._children.add(child)
+        if self.cause:
+            child.end_with(KeyboardInterrupt())
+
+    def _dismiss(self, child: Run) -> None:
+        with self._lock:
+            self._children.discard(child)
+            self.has_changed_target |= child.has_changed_target
+
+    def _supervise(self, work: Callable[[], None], record: Record | None) -> None:
         finished = threading.Event()
         threading.Thread(target=self._work, args=(work, finished), daemon=True).start()
         stopped_at = None
         while True:
             try:
+                if record:
+                    self.report.seconds, self.report.progress = round(self.timeline.now(), 3), self.progress
+                    record.update()
                 if finished.wait(TICK):
                     break
+                self.timeline.sample()
+                self.progress.seconds = round(time.monotonic() - self._step_began, 3)
                 self.watcher.progress(self.progress)
                 if frozen := overdue_call(self.started):
                     self.end_with(frozen)
@@ -120,7 +203,6 @@ class Run:
                 if time.monotonic() - stopped_at > GRACE:
                     self.warn("A server did not answer in time. The next run removes any temporary files")
                     break
-        return self.conclude()
 
     def _work(self, work: Callable[[], None], finished: threading.Event) -> None:
         try:
@@ -133,8 +215,10 @@ class Run:
             finished.set()
 
     def conclude(self) -> Report:
-        report, cause = self.report, self._ending
+        report, cause = self.report, self.cause
         report.seconds = round(time.monotonic() - self.started, 3)
+        report.progress = None
+        self.timeline.sample(last=True)
         if (omitted := self._errors + self._forgiven - len(report.failures)) > 0:
             report.warnings.append(f"{omitted:,} more failures are not listed")
         if cause is None:
@@ -149,10 +233,8 @@ class Run:
             report.status = "failed"
             report.exit_code = cause.exit_code if isinstance(cause, LakeferryError) else 1
             reason = str(cause) if isinstance(cause, LakeferryError) else f"bug: {cause!r}"
-            report.failures.append(Failure(report.command, reason))
-        for table in report.tables or ():
-            if table.status == "running":
-                table.status = "interrupted" if report.status == "interrupted" else "failed"
+            report.failures.append(Failure(report.command, scrub(reason)))
+        settle(report)
         if self._recode:
             self._recode(report, cause)
         if cause is None or isinstance(cause, OperationError):

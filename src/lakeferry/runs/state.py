@@ -32,17 +32,22 @@ def unusable_state(cause: Exception) -> OperationError:
     )
 
 
-def try_lock(path: Path) -> int | None:
+def try_lock(path: Path, *, wait: bool = False) -> int | None:
     """A descriptor that holds the lock until it is closed or the process dies; None if another holds it."""
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise unusable_state(error) from None
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
     except BlockingIOError:
         os.close(descriptor)
         return None
+    if not os.fstat(descriptor).st_nlink:
+        # It was pruned between the two calls.
+        os.close(descriptor)
+        return try_lock(path, wait=wait)
+    os.utime(descriptor)
     return descriptor
 
 

@@ -11,9 +11,12 @@ from functools import cache, lru_cache
 
 from lakeferry.errors import UsageError
 from lakeferry.hadoop.addresses import Address, parse_address
+from lakeferry.net.secrets import conceal_setting
 from lakeferry.stores.contract import Location, Store, StoreSpec
 
 Settings = Callable[[], Mapping[str, str]]
+# A folder of site files, or settings that have been read already.
+Conf = str | os.PathLike[str] | Settings
 
 _S3 = ("s3", "S3Store", ("fs.s3a.",), ("AWS_",))
 _HADOOP_KEYS = ("dfs.", "fs.defaultFS", "fs.trash.", "fs.permissions.", "hadoop.", "ipc.")
@@ -36,18 +39,27 @@ _KINDS: dict[str, tuple[str, str, tuple[str, ...], tuple[str, ...]]] = {
 _opening = threading.Lock()
 
 
-def site_settings(folder: str | os.PathLike[str] | None) -> Settings:
+def site_settings(folder: Conf | None, overrides: Mapping[str, str] | None = None) -> Settings:
     """Read when first needed, unless the user named the folder."""
+    if callable(folder):
+        return folder
 
     @cache
     def load() -> dict[str, str]:
         from lakeferry.hadoop.configuration import Configuration, find_conf_dir
 
-        return Configuration(find_conf_dir(folder)).resolved()
+        return Configuration(find_conf_dir(folder)).resolved() | dict(overrides or {})
 
     if folder is not None:
         load()
     return load
+
+
+def check_scheme(address: Address) -> None:
+    if address.scheme not in (known := sorted([*_KINDS, "viewfs"])):
+        raise UsageError(
+            f"unknown scheme {address.scheme}:. Use one of {', '.join(known)}, or ./ before a local path"
+        )
 
 
 def locate(address: Address, settings: Settings, timeout: float) -> Location:
@@ -56,9 +68,7 @@ def locate(address: Address, settings: Settings, timeout: float) -> Location:
         from lakeferry.hadoop.mounts import resolve_mount
 
         address = parse_address(resolve_mount(address, settings()))
-    if address.scheme not in _KINDS:
-        known = ", ".join(sorted([*_KINDS, "viewfs"]))
-        raise UsageError(f"unknown scheme {address.scheme}:. Use one of {known}, or ./ before a local path")
+    check_scheme(address)
     _, _, keys, variables = _KINDS[address.scheme]
     chosen = {key: value for key, value in settings().items() if key.startswith(keys)} if keys else {}
     chosen |= {f"env.{name}": value for name, value in os.environ.items() if name.startswith(variables)}
@@ -87,6 +97,8 @@ def open_store(spec: StoreSpec) -> Store:
 
 @lru_cache(maxsize=64)
 def _open(spec: StoreSpec) -> Store:
+    for name, value in spec.settings:
+        conceal_setting(name, value)
     module, opener, _, _ = _KINDS[spec.scheme]
     store: Store = getattr(importlib.import_module(f"lakeferry.stores.{module}"), opener)(spec)
     # In a unit of work a store travels as its spec, and is opened anew where the unit arrives.

@@ -1,0 +1,72 @@
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from lakeferry.cli import options
+
+if TYPE_CHECKING:
+    from lakeferry.runs.report import Report
+
+_EXIT_CODES = """\b
+Exit codes:
+  0      shown, however the run went
+  2      no such run"""
+
+
+@click.command(epilog=_EXIT_CODES, short_help="List the runs on this machine, or show one.")
+@click.argument("run", required=False)
+@click.option("--limit", type=click.IntRange(1), default=20, metavar="N", help="Runs to list.  [default: 20]")
+@options.as_json
+def status(run: str | None, limit: int, as_json: bool) -> int:
+    """List the newest runs on this machine, or show one, even while it runs.
+
+    RUN is an id, the beginning of one, or 'latest'. A run whose process died is shown as interrupted.
+
+    \b
+    Examples:
+      lakeferry status
+      lakeferry status latest --json
+    """
+    import json
+
+    import lakeferry
+    from lakeferry.cli.display import Display
+    from lakeferry.cli.running import reject
+    from lakeferry.runs.report import FORMAT
+
+    try:
+        found = lakeferry.status(limit=limit) if run is None else lakeferry.status(run)
+    except lakeferry.LakeferryError as error:
+        return reject("status", error, as_json)
+    if as_json:
+        listing = isinstance(found, list) and {"format": FORMAT, "runs": [it.to_dict() for it in found]}
+        click.echo(json.dumps(listing if isinstance(found, list) else found.to_dict(), indent=2))
+    else:
+        for line in _listed(found) if isinstance(found, list) else _shown(found):
+            Display(as_json).say(line, sys.stdout)
+    return 0
+
+
+def _listed(reports: list[Report]) -> Iterator[str]:
+    yield f"{'RUN':<22}{'COMMAND':<11}{'STATUS':<13}{'SECONDS':>8}  SUBJECT" if reports else "No runs yet"
+    for it in reports:
+        yield f"{it.run:<22}{it.command:<11}{it.status:<13}{it.seconds:>8.1f}  {it.subject or ''}"
+
+
+def _shown(report: Report) -> Iterator[str]:
+    from lakeferry.cli.display import FAILURES_SHOWN, figures
+    from lakeferry.cli.summary import summarise
+
+    yield f"{report.run}: {report.command} {report.subject or ''}, started {report.started}"
+    for failure in report.failures[:FAILURES_SHOWN]:
+        if failure.subject != report.command:
+            yield f"failed: {failure.subject}: {failure.reason}"
+    yield from summarise(report)
+    if progress := report.progress:
+        yield f"{progress.step}: {figures(progress, progress.seconds)}"
+    if report.status == "running":
+        yield f"{report.command} running for {report.seconds:.1f} s"

@@ -1,0 +1,23 @@
+"""Settings of the whole process, which a library must not make for its caller."""
+
+from __future__ import annotations
+
+import gc
+import os
+
+_M_ARENA_MAX = -8
+
+
+def tune(command: str) -> None:
+    # Nearly all that we allocate is freed by its count. Collecting at the usual rate costs a tenth of a start.
+    gc.set_threshold(50_000)
+    if command not in ("load", "run"):
+        return
+    # NumPy's threads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own allocator, or an arena of glibc's for each thread, holds on to twice the memory in use.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    import ctypes
+
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)

@@ -1,0 +1,17 @@
+"""From an address to the client that speaks its protocol."""
+
+from __future__ import annotations
+
+import threading
+
+from lakeferry.hive.catalog import Catalog
+from lakeferry.hive.hiveserver import HiveServer
+from lakeferry.hive.metastore import Metastore
+
+
+def is_sql(address: str) -> bool:
+    return address.startswith("hive2://")
+
+
+def open_catalog(address: str, timeout: float, stop: threading.Event) -> Catalog:
+    return (HiveServer if is_sql(address) else Metastore)(address, timeout, stop)

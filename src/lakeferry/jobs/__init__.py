@@ -1,0 +1,1 @@
+"""The job file, and running its steps in order."""

@@ -1,0 +1,239 @@
+"""`check`: trying all that a job will need. It writes only scratch files and tables, and removes them."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+
+from lakeferry.copying import marks
+from lakeferry.copying.documents import put
+from lakeferry.copying.layout import lay_out
+from lakeferry.errors import LakeferryError, NotFoundError, OperationError, RefusedError, UnreachableError
+from lakeferry.hadoop.addresses import has_scheme, join, parent, parse_address
+from lakeferry.hive import wire
+from lakeferry.hive.catalog import Catalog
+from lakeferry.hive.connecting import open_catalog
+from lakeferry.hive.context import Places
+from lakeferry.hive.definitions import data_location
+from lakeferry.hive.impala import Impala
+from lakeferry.hive.kinds import VIEW, refuse_unsupported
+from lakeferry.hive.metastore import Metastore
+from lakeferry.hive.names import TablePattern
+from lakeferry.hive.replication import select_tables
+from lakeferry.hive.where import Where
+from lakeferry.jobs.model import Entry, Job, Path, Table
+from lakeferry.jobs.selecting import is_excluded, replica_name
+from lakeferry.net.retry import retrying
+from lakeferry.net.secrets import scrub
+from lakeferry.phoenix import mapping
+from lakeferry.phoenix.avatica.connection import Endpoint
+from lakeferry.phoenix.catalog import PhoenixTable, TableName
+from lakeferry.phoenix.reading.files import format_of
+from lakeferry.phoenix.source import fields_of
+from lakeferry.runs.report import CheckReport
+from lakeferry.runs.run import Run
+from lakeferry.stores.contract import Location
+from lakeferry.stores.registry import Settings
+
+_READING = "Let this user read it, or check conf under [source]"
+_WRITING = "Let this user write there, or check conf under [target]"
+
+
+class Checker:
+    def __init__(self, job: Job, at_source: Settings, at_target: Settings, run: Run) -> None:
+        self._job, self._run, self._timeout = job, run, job.limits.timeout
+        self._at_source, self._at_target = Places(at_source, self._timeout), Places(at_target, self._timeout)
+        self._results: dict[str, bool] = {}
+        self._lost: set[str] = set()
+        run.report.checks = self._checks = list[CheckReport]()
+
+    def _try(self, subject: str, action: Callable[[], object], advice: str = "") -> bool:
+        """Each subject is tried once."""
+        if subject not in self._results:
+            self._run.begin("checking")
+            try:
+                action()
+            except LakeferryError as error:
+                has_own = "Check " in str(error) or not advice or isinstance(error, RefusedError)
+                self._run.fail(subject, str(error) if has_own else f"{error}. {advice}")
+                self._results[subject] = False
+            else:
+                self._run.tell("ok", subject)
+                self._results[subject] = True
+            self._checks.append(
+                CheckReport(scrub(subject), "succeeded" if self._results[subject] else "failed")
+            )
+        return self._results[subject]
+
+    def perform(self, entries: Sequence[Entry]) -> None:
+        job, opening = self._job, (self._timeout, self._run.stop)
+        with ExitStack() as stack:
+            source = target = None
+            if address := job.source.metastore:
+                source = stack.enter_context(closing(Metastore(address, *opening)))
+                source = source if self._try(f"source.metastore {address}", source.database_names) else None
+            if address := job.target.metastore:
+                target = stack.enter_context(closing(open_catalog(address, *opening)))
+                target = (
+                    target
+                    if self._try(f"target.metastore {address}", partial(target.database, "default"))
+                    else None
+                )
+            if address := job.target.impala:
+                self._try(
+                    f"target.impala {address}", stack.enter_context(closing(Impala(address, *opening))).greet
+                )
+            phoenix = job.target.phoenix
+            if phoenix and not self._try(
+                f"target.phoenix {phoenix}", partial(self._ask_phoenix, "NONE", PhoenixTable.shape)
+            ):
+                phoenix = None
+            for entry in entries:
+                if isinstance(entry, Path):
+                    self._check_path(entry, phoenix is not None)
+                elif isinstance(entry, Table) and source:
+                    self._try(
+                        f"table {entry.name}",
+                        partial(self._check_tables, entry, source, target, phoenix is not None),
+                    )
+        for file in filter(None, [*job.output.report, job.output.metrics, *(it.rejects for it in entries)]):
+            self._check_writing(file.rpartition("/")[0] + "/")
+
+    def _check_path(self, path: Path, has_phoenix: bool) -> None:
+        for address in path.source:
+            self._try(f"reading {address}", partial(self._read_sources, address), _READING)
+        self._check_writing(path.target)
+        if path.phoenix_table and has_phoenix:
+            self._check_phoenix_rights(path.phoenix_table)
+
+    def _read_sources(self, address: str) -> None:
+        place = self._at_source(address)
+        nowhere = Location(place.store, join(place.path, _scratch_name()))
+        for origin in lay_out([(place, parse_address(address))], nowhere, True, self._run.stop).origins[:10]:
+            self._read(origin.location)
+
+    def _read(self, place: Location) -> None:
+        """A byte of some file, since listing and reading have different permissions and servers."""
+        store, path = place
+
+        def attempt() -> None:
+            at, entry = path, store.stat(path)
+            for _ in range(20):
+                if entry is None or not entry.is_dir:
+                    break
+                entry = next((it for it in store.list(at) if it.is_dir or it.size), None)
+                at = join(at, entry.name) if entry else at
+            if entry and not entry.is_dir and entry.size:
+                b"".join(store.read(at, 0, 1))
+
+        self._on_store(place, attempt)
+
+    def _check_writing(self, address: str) -> None:
+        self._try(f"writing in {address}", lambda: self._write(self._at_target(address)), _WRITING)
+
+    def _write(self, place: Location) -> None:
+        store = place.store
+
+        def attempt() -> None:
+            folder = place.path
+            while (
+                store.abilities.directories
+                and folder != "/"
+                and not ((it := store.stat(folder)) and it.is_dir)
+            ):
+                folder = parent(folder)
+            scratch = marks.draft_path(marks.job_key("check"), join(folder, "check"))
+            try:
+                put(Location(store, scratch), io.BytesIO(b"check"))
+            finally:
+                with suppress(NotFoundError):
+                    store.remove(scratch)
+
+        self._on_store(place, attempt)
+
+    def _on_store(self, place: Location, action: Callable[[], None]) -> None:
+        if (root := place.store.address("/")) in self._lost:
+            raise RefusedError(f"{root} is out of reach")
+        try:
+            retrying(action, self._run.stop, patient=False)
+        except UnreachableError:
+            self._lost.add(root)
+            raise
+
+    def _check_tables(
+        self, entry: Table, source: Metastore, target: Catalog | None, has_phoenix: bool
+    ) -> None:
+        pattern = TablePattern.parse(entry.name)
+        names = [TablePattern(*it) for it in select_tables(source, [pattern])]
+        if not names:
+            raise RefusedError(f"no such table is at {source.address}. Check its spelling")
+        for name in (it for it in names if not is_excluded(entry, it)):
+            check = partial(self._check_table, entry, name, source, target, has_phoenix)
+            check() if pattern.is_exact else self._try(f"table {name}", check)
+
+    def _check_table(
+        self, entry: Table, name: TablePattern, source: Metastore, target: Catalog | None, has_phoenix: bool
+    ) -> None:
+        table, replica = source.table(*name), replica_name(entry, name)
+        if table is None:
+            raise OperationError("it was dropped just now")
+        refuse_unsupported(table)
+        if entry.where and table.keys:
+            Where(entry.where).selector(table.keys)
+        if table.kind != VIEW:
+            location = data_location(table.storage)
+            self._try(f"reading {location}", lambda: self._read(self._at_source(location)), _READING)
+        if target:
+            database = target.database(replica.database)
+            folder = (
+                entry.location
+                or (database and database.location)
+                or target.default_location(replica.database)
+            )
+            if has_scheme(folder) and not entry.metadata_only:
+                self._check_writing(folder)
+            where = replica.database if database else "default"
+            advice = "Grant this user CREATE, ALTER and DROP there"
+            self._try(
+                f"creating tables in {where} at {target.address}", partial(_make_view, target, where), advice
+            )
+        if entry.loads and has_phoenix:
+            format_of(table.storage, table.parameters, table.storage.columns)
+            loaded = entry.phoenix_table or str(replica)
+            wishes = mapping.Wishes(entry.phoenix_key or (), entry.columns or (), entry.rename or {})
+            fields = fields_of([*table.storage.columns, *table.keys])
+            self._ask_phoenix(loaded, lambda it: mapping.lay_out(fields, wishes, it.name, it.shape()))
+            self._check_phoenix_rights(loaded)
+
+    def _ask_phoenix(self, name: str, question: Callable[[PhoenixTable], object]) -> None:
+        endpoint = Endpoint.parse(self._job.target.phoenix or "", self._timeout)
+        with closing(PhoenixTable(endpoint, TableName.parse(name), self._run)) as table:
+            question(table)
+
+    def _check_phoenix_rights(self, table: str) -> None:
+        schema = TableName.parse(table).schema
+        scratch = TableName(schema, _scratch_name().upper()).sql
+        self._try(
+            f"writing tables in Phoenix's schema {schema or '(none)'}",
+            partial(self._ask_phoenix, scratch, PhoenixTable.rehearse),
+            "Grant this user create and write rights in HBase",
+        )
+
+
+def _scratch_name() -> str:
+    return f"lakeferry_check_{os.urandom(4).hex()}"
+
+
+def _make_view(target: Catalog, database: str) -> None:
+    """A view, since it has no folder."""
+    storage = wire.Storage([wire.Column("one", "int")], serde=wire.SerDe())
+    text = "SELECT 1 AS `one`"
+    view = wire.Table(
+        _scratch_name(), database, storage=storage, view_original=text, view_expanded=text, kind=VIEW
+    )
+    view.parameters = {"lakeferry.check": view.name}
+    target.create_table(view)
+    target.drop_table(view)

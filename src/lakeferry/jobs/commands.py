@@ -1,0 +1,124 @@
+"""`run`, `check` and `init`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from importlib import resources
+
+from lakeferry.api.arguments import Pairs, Path, choose_engine, pairs, several
+from lakeferry.engines.starting import Borrowed, EngineName
+from lakeferry.errors import RefusedError, UsageError
+from lakeferry.jobs.file import read_job
+from lakeferry.jobs.model import Entry, Job
+from lakeferry.jobs.running import JobRun
+from lakeferry.jobs.selecting import claims_of, entries_of
+from lakeferry.jobs.steps import Steps, settings_of
+from lakeferry.publishing.files import Outputs
+from lakeferry.runs.progress import Watcher
+from lakeferry.runs.report import Report
+from lakeferry.runs.run import Run
+
+
+def run(
+    job: Path,
+    *,
+    values: Pairs = (),
+    only: str | Sequence[str] = (),
+    bandwidth: int | str | None = None,
+    dry_run: bool = False,
+    workers: int | None = None,
+    engine: EngineName | None = None,
+    source_conf: Path | None = None,
+    target_conf: Path | None = None,
+    timeout: float | None = None,
+    watcher: Watcher | None = None,
+) -> Report:
+    """Does all that a job file says. `values` are those of `--set`, and the other options override the file's.
+
+    Errors are as in `copy`. An entry that fails does not raise: the report's `tables` and `paths` say how each went.
+    """
+    whole, outputs = Run("run", watcher), Outputs()
+
+    def work() -> None:
+        nonlocal outputs
+        whole.report.dry_run = dry_run
+        read, entries = _prepare(whole, job, values, only, source_conf, target_conf, timeout)
+        limits, at_source, at_target = read.limits, settings_of(read.source), settings_of(read.target)
+        choice = choose_engine(
+            engine or limits.engine,
+            limits.workers if workers is None else workers,
+            limits.bandwidth if bandwidth is None else bandwidth,
+            limits.timeout,
+        )
+        whole.claim(claims_of(read, entries, at_target))
+        # Not before: a run that gives way to another must not overwrite that one's report.
+        if not dry_run:
+            outputs = Outputs(read.output.report, read.output.metrics, at_target)
+        with choice.start(whole) as started:
+            steps = Steps(read, at_source, at_target, Borrowed.of(started, limits.timeout), dry_run)
+            JobRun(read, steps, whole).perform(entries)
+
+    try:
+        return whole.perform(work)
+    finally:
+        outputs.publish(whole.report)
+
+
+def check(
+    job: Path,
+    *,
+    values: Pairs = (),
+    only: str | Sequence[str] = (),
+    source_conf: Path | None = None,
+    target_conf: Path | None = None,
+    timeout: float | None = None,
+    watcher: Watcher | None = None,
+) -> Report:
+    """Tries every server, login and permission that a job needs. The report's `checks` list what was tried."""
+    whole = Run("check", watcher)
+
+    def work() -> None:
+        from lakeferry.jobs.checking import Checker
+
+        read, entries = _prepare(whole, job, values, only, source_conf, target_conf, timeout)
+        at_source, at_target = settings_of(read.source), settings_of(read.target)
+        choose_engine(read.limits.engine, None, None, read.limits.timeout)
+        claims_of(read, entries, at_target)
+        Checker(read, at_source, at_target, whole).perform(entries)
+
+    return whole.perform(work)
+
+
+def init(job: Path = "job.toml", *, watcher: Watcher | None = None) -> Report:
+    """Writes a commented job file. One that exists is never replaced."""
+    whole = Run("init", watcher, recorded=False)
+
+    def work() -> None:
+        try:
+            with open(job, "xb") as file:
+                file.write(resources.files(__package__).joinpath("template.toml").read_bytes())
+        except FileExistsError:
+            raise RefusedError(f"{job} exists already. Name another file") from None
+        except OSError as error:
+            raise UsageError(f"cannot write {job}: {error.strerror}") from None
+        whole.tell("wrote", os.fspath(job))
+
+    return whole.perform(work)
+
+
+def _prepare(
+    whole: Run,
+    file: Path,
+    values: Pairs,
+    only: str | Sequence[str],
+    source_conf: Path | None,
+    target_conf: Path | None,
+    timeout: float | None,
+) -> tuple[Job, list[Entry]]:
+    whole.report.subject = os.path.abspath(file)
+    job = read_job(os.fspath(file), {name: str(value) for name, value in pairs(values, "--set")})
+    for side, conf in ((job.source, source_conf), (job.target, target_conf)):
+        side.conf = side.conf if conf is None else os.fspath(conf)
+    job.limits.timeout = job.limits.timeout if timeout is None else timeout
+    return job, entries_of(job, several(only))

@@ -1,0 +1,21 @@
+"""Checking the form of servers' addresses. None of these clients connects before it is used."""
+
+from __future__ import annotations
+
+import threading
+
+from lakeferry.hive.connecting import open_catalog
+from lakeferry.hive.impala import Impala
+from lakeferry.hive.metastore import Metastore
+
+
+def check_metastore(address: str) -> None:
+    Metastore(address, 1, threading.Event())
+
+
+def check_catalog(address: str) -> None:
+    open_catalog(address, 1, threading.Event())
+
+
+def check_impala(address: str) -> None:
+    Impala(address, 1, threading.Event())

@@ -1,0 +1,211 @@
+"""Moving a job's entries through their steps side by side. One that fails skips only its own later steps."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+from lakeferry.errors import LakeferryError, OperationError, RefusedError, UnreachableError
+from lakeferry.hive.metastore import Metastore
+from lakeferry.hive.names import TablePattern
+from lakeferry.hive.replication import select_tables
+from lakeferry.jobs.model import Entry, Job, Path, Table
+from lakeferry.jobs.selecting import is_excluded, replica_name
+from lakeferry.jobs.steps import Steps
+from lakeferry.net.secrets import scrub
+from lakeferry.runs.progress import Watcher
+from lakeferry.runs.report import Bytes, Files, PathReport, Report, StepReport, TableReport
+from lakeferry.runs.run import Overseer, Run
+
+Line = TableReport | PathReport
+
+
+class JobRun:
+    def __init__(self, job: Job, steps: Steps, run: Run) -> None:
+        self._job, self._steps, self._run = job, steps, run
+        self._waiting: deque[Callable[[], None]] = deque()
+        self._busy = 0
+        self._changed = threading.Condition()
+        self._tables: list[TableReport] = []
+        self._paths: list[PathReport] = []
+        # Why each server that is out of reach is, so that the other entries need not wait for it too.
+        self._lost: dict[str, str] = {}
+        self._has_reached_any = False
+
+    def perform(self, entries: Sequence[Entry]) -> None:
+        report = self._run.report
+        report.files, report.bytes = Files(), Bytes()
+        report.tables = self._tables if any(isinstance(it, Table) for it in entries) else None
+        report.paths = self._paths if any(isinstance(it, Path) for it in entries) else None
+        for entry in entries:
+            if isinstance(entry, Path):
+                line = PathReport(
+                    scrub(", ".join(entry.source)), scrub(entry.target), steps=_planned("copy", entry)
+                )
+                self._paths.append(line)
+                self._waiting.append(partial(self._carry_path, entry, line))
+            elif isinstance(entry, Table):
+                self._waiting.append(partial(self._carry_tables, entry, self._add_line(entry, entry.name)))
+        self._run.begin("running")
+        threads = [threading.Thread(target=self._serve, daemon=True) for _ in range(self._job.limits.at_once)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        self._run.check_stop()
+        if self._lost and not (self._has_reached_any or self._run.has_changed_target):
+            raise RefusedError(f"nothing could be done: {next(iter(self._lost.values()))}")
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or not self._busy)
+                if not self._waiting or self._run.stop.is_set():
+                    return
+                work = self._waiting.popleft()
+                self._busy += 1
+            try:
+                work()
+            except BaseException as cause:
+                self._run.end_with(cause)
+            with self._changed:
+                self._busy -= 1
+                self._changed.notify_all()
+
+    def _add_line(self, table: Table, text: str) -> TableReport:
+        name = TablePattern.parse(text)
+        first = "replicate" if self._job.target.metastore else None
+        line = TableReport(str(name), "running", str(replica_name(table, name)), steps=_planned(first, table))
+        self._tables.append(line)
+        return line
+
+    def _carry_path(self, path: Path, line: PathReport) -> None:
+        report = self._step(line, "copy", [], partial(self._steps.copy, path))
+        if report:
+            line.files, line.bytes = (report.files or Files()).copied, (report.bytes or Bytes()).copied
+        if path.loads and line.status == "running":
+            self._load(line, partial(self._steps.load_path, path))
+        _conclude(line)
+
+    def _carry_tables(self, table: Table, line: TableReport) -> None:
+        """The tables of a pattern are replicated together, as views and drops need, and loaded singly."""
+        source, target = self._job.source.metastore, self._job.target.metastore
+        if target:
+            report = self._step(line, "replicate", [source, target], partial(self._steps.replicate, table))
+            found = report.tables if report else None
+        else:
+            found = self._find_tables(table, line)
+        if found is None or (not found and line.status != "running"):
+            _conclude(line)
+            return
+        lines = []
+        for it in found:
+            it.steps = [dataclasses.replace(step) for step in line.steps or ()]
+            if target:
+                it.steps[0].status = it.status
+            it.status = "running" if it.status == "succeeded" else it.status
+            lines.append(it)
+        with self._changed:
+            at = next(index for index, it in enumerate(self._tables) if it is line)
+            self._tables[at : at + 1] = lines
+            for it in reversed(lines):
+                if table.loads and it.status == "running" and it.action != "dropped":
+                    self._waiting.appendleft(partial(self._load_table, table, it))
+                else:
+                    _conclude(it)
+
+    def _find_tables(self, table: Table, line: TableReport) -> list[TableReport] | None:
+        pattern, run = TablePattern.parse(table.name), self._run
+        if pattern.is_exact:
+            return [line]
+        try:
+            with closing(
+                Metastore(self._job.source.metastore or "", self._job.limits.timeout, run.stop)
+            ) as source:
+                names = [TablePattern(*it) for it in select_tables(source, [pattern])]
+            if not names:
+                raise OperationError(f"it matches no table at {source.address}. Check its spelling")
+        except OperationError as error:
+            line.status = "failed"
+            run.fail(line.name, str(error), entry=line.name)
+            return None
+        chosen = [it for it in names if not is_excluded(table, it)]
+        return [TableReport(str(it), "running", str(replica_name(table, it))) for it in chosen]
+
+    def _load_table(self, table: Table, line: TableReport) -> None:
+        name = TablePattern.parse(line.name)
+        report = self._load(line, partial(self._steps.load_table, table, name, line.action == "created"))
+        for loaded in report.tables or () if report else ():
+            line.statement, line.columns = loaded.statement, loaded.columns
+            if not self._job.target.metastore:
+                line.target, line.action = loaded.target, loaded.action
+        _conclude(line)
+
+    def _load(self, line: Line, call: Callable[[Watcher], Report]) -> Report | None:
+        report = self._step(line, "load", [self._job.target.phoenix], call)
+        line.rows = report.rows if report else None
+        return report
+
+    def _step(
+        self, line: Line, name: str, servers: Sequence[str | None], call: Callable[[Watcher], Report]
+    ) -> Report | None:
+        """Afterwards `line` is still running if the step went well."""
+        run, entry = self._run, line.name if isinstance(line, TableReport) else line.target
+        step = next(it for it in line.steps or () if it.name == name)
+        if reason := next((self._lost[it] for it in servers if it in self._lost), None):
+            step.status = line.status = "failed"
+            run.fail(entry, reason, entry=entry)
+            return None
+        overseer = Overseer(run, entry, step)
+        step.status, step.start = "running", round(run.timeline.now(), 3)
+        try:
+            report = call(overseer)
+        except (LakeferryError, KeyboardInterrupt) as error:
+            report = error.report  # type: ignore[union-attr]
+        step.status, step.seconds, step.doing = report.status, report.seconds, None
+        cause = overseer.child.cause if overseer.child else None
+        with self._changed:
+            self._add_up(report)
+            self._has_reached_any |= not isinstance(cause, UnreachableError)
+            for server in filter(None, servers) if isinstance(cause, UnreachableError) else ():
+                if server.rpartition("://")[2].rstrip("/") in str(cause):
+                    self._lost[server] = str(cause)
+        if report.exit_code:
+            line.status = report.status
+            run.mark_incomplete()
+            # A replication that refused all its tables has named each.
+            if isinstance(cause, LakeferryError) and not (
+                name == "replicate" and isinstance(cause, RefusedError) and report.tables
+            ):
+                run.fail(entry, str(cause), entry=entry)
+        return report
+
+    def _add_up(self, step: Report) -> None:
+        total = self._run.report
+        # The files that a load has read are the same that were copied.
+        for name in ("rows",) if step.command == "load" else ("files", "bytes", "partitions", "plan"):
+            if (part := getattr(step, name)) is not None:
+                held: Any = getattr(total, name) or type(part)()
+                setattr(
+                    total,
+                    name,
+                    type(part)(**{key: it + getattr(held, key) for key, it in vars(part).items()}),
+                )
+        if step.notes:
+            total.notes = list(dict.fromkeys([*(total.notes or ()), *step.notes]))
+
+
+def _planned(first: str | None, entry: Entry) -> list[StepReport]:
+    return [StepReport(name) for name in (first, "load" if entry.loads else None) if name]
+
+
+def _conclude(line: Line) -> None:
+    for step in line.steps or ():
+        step.status = "skipped" if step.status == "waiting" else step.status
+    if line.status == "running":
+        line.status = "partial" if any(step.status == "partial" for step in line.steps or ()) else "succeeded"

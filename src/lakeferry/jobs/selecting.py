@@ -1,0 +1,86 @@
+"""Which entries a run has, and what they write."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from lakeferry.errors import UsageError
+from lakeferry.hadoop.addresses import parse_address
+from lakeferry.hive.names import TablePattern
+from lakeferry.hive.replication import claim_on
+from lakeferry.jobs.model import Entry, Job, Path, Table
+from lakeferry.jobs.values import suggestion
+from lakeferry.phoenix.catalog import TableName
+from lakeferry.runs.claims import Claim
+from lakeferry.stores.registry import Settings, locate
+
+
+def entries_of(job: Job, only: Sequence[str]) -> list[Entry]:
+    """A table belongs to the entry that names it, or else to the first pattern that matches it."""
+    taken = [table for table in job.table if TablePattern.parse(table.name).is_exact]
+    entries: list[Entry] = [*job.path, *taken]
+    for table in job.table:
+        if not TablePattern.parse(table.name).is_exact:
+            others = [*(table.exclude_table or ()), *(it.name for it in taken)]
+            entries.append(table.model_copy(update={"exclude_table": others}))
+            taken.append(table)
+    if not only:
+        return entries
+    chosen = {repr(entry): entry for name in only for entry in _named(name, entries)}
+    return list(chosen.values())
+
+
+def _named(name: str, entries: Sequence[Entry]) -> list[Entry]:
+    found: list[Entry] = [
+        it
+        for it in entries
+        if isinstance(it, Path)
+        and any(f"/{end}".rstrip("/").endswith(f"/{name}".rstrip("/")) for end in (it.target, *it.source))
+    ]
+    tables = [it for it in entries if isinstance(it, Table)]
+    if name.count(".") == 1 and "/" not in name:
+        wanted = TablePattern.parse(name)
+        for table in tables:
+            pattern = TablePattern.parse(table.name)
+            if wanted == pattern or wanted.fits(*pattern):
+                found.append(table)
+            elif pattern.fits(*wanted) and not is_excluded(table, wanted):
+                found.append(table.model_copy(update={"name": str(wanted)}))
+    if not found:
+        hint = suggestion(name, [table.name for table in tables])
+        raise UsageError(f"--only names {name}, which is no table or path of the job.{hint}")
+    return found
+
+
+def is_excluded(table: Table, name: TablePattern) -> bool:
+    return any(TablePattern.parse(it).fits(*name) for it in table.exclude_table or ())
+
+
+def replica_name(table: Table, name: TablePattern) -> TablePattern:
+    return name._replace(database=table.to_database.lower()) if table.to_database else name
+
+
+def claims_of(job: Job, entries: Sequence[Entry], at_target: Settings) -> list[Claim]:
+    """Entries that would write the same are refused. Patterns give way to each other instead."""
+    claims = [(claim, is_exact) for it in entries for claim, is_exact in _targets(job, it, at_target)]
+    exact = sorted((claim for claim, is_exact in claims if is_exact), key=lambda it: (it.kind, it.parts))
+    for one, other in zip(exact, exact[1:], strict=False):  # noqa: RUF007
+        if one.overlaps(other):
+            both = one.shown if one.shown == other.shown else f"{other.shown}, which lies in {one.shown}"
+            raise UsageError(f"two entries of the job would write {both}. Give one another target")
+    return [claim for claim, _ in claims]
+
+
+def _targets(job: Job, entry: Entry, at_target: Settings) -> Iterator[tuple[Claim, bool]]:
+    loaded = entry.phoenix_table
+    if isinstance(entry, Path):
+        yield Claim.on_files(str(locate(parse_address(entry.target), at_target, job.limits.timeout))), True
+    elif isinstance(entry, Table):
+        name = replica_name(entry, TablePattern.parse(entry.name))
+        loaded = loaded or (str(name) if entry.loads and name.is_exact else None)
+        if job.target.metastore:
+            yield claim_on(job.target.metastore, name), name.is_exact
+    if loaded and job.target.phoenix:
+        yield TableName.parse(loaded).claim(job.target.phoenix), True
+    if entry.rejects:
+        yield Claim.on_files(entry.rejects), True

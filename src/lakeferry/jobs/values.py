@@ -1,0 +1,77 @@
+"""Values from outside a job file: `${name}` from `--set` or `[values]`, and `${env:NAME}`."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from lakeferry.net.secrets import conceal
+
+Place = tuple[str | int, ...]
+Mistake = tuple[Place, str]
+
+_REFERENCE = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
+_LITERAL = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
+
+
+class Filled(str):
+    """Text that came, at least in part, from outside."""
+
+
+def suggestion(wrong: str, names: Collection[str]) -> str:
+    near = difflib.get_close_matches(wrong.lower().replace("-", "_"), names, 1)
+    return f" Did you mean {near[0]}?" if near else ""
+
+
+class Values:
+    """They are put into the texts of the parsed file, so none can add a key or end a string."""
+
+    def __init__(self, defaults: Mapping[str, object], given: Mapping[str, str]) -> None:
+        self._values = {
+            name: str(it).lower() if isinstance(it, bool) else str(it) for name, it in defaults.items()
+        }
+        self._values |= given
+        self._known = set(defaults)
+        self._given = given
+        self.mistakes: list[Mistake] = []
+
+    def fill(self, value: Any, place: Place = ()) -> Any:
+        if isinstance(value, dict):
+            return {key: self.fill(item, (*place, key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.fill(item, (*place, index)) for index, item in enumerate(value)]
+        if isinstance(value, str) and "${" in value:
+            return Filled(_REFERENCE.sub(lambda found: self._replacement(found, place), value))
+        return value
+
+    def note_unused(self) -> None:
+        for name in self._given.keys() - self._known:
+            self.mistakes.append(
+                ((), f"--set gives {name}, which the file never uses.{suggestion(name, self._known)}")
+            )
+
+    def _replacement(self, found: re.Match[str], place: Place) -> str:
+        if found[1] is None:
+            return "${"
+        name = found[1].strip()
+        self._known.add(name)
+        if not found[2]:
+            value, problem = None, "a ${ is not closed. Write $${ to keep it as text"
+        elif name.startswith("env:"):
+            value = os.environ.get(name[4:]) or None
+            problem = f"the environment variable {name[4:]} is not set, or is empty"
+            conceal(value or "", found[0])
+        else:
+            value = self._values.get(name) or None
+            problem = f"{name} has no value. Pass --set {name}=VALUE, or give it one under [values]."
+            problem += suggestion(name, self._values.keys() - {name})
+        if value is None:
+            self.mistakes.append((place, problem))
+            return ""
+        is_quoted = place[-1] == "where" and re.search(
+            "['\"]", _LITERAL.sub("", found.string[: found.start()])
+        )
+        return re.sub(r"""[\\'"]""", r"\\\g<0>", value) if is_quoted else value

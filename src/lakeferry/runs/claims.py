@@ -1,0 +1,75 @@
+"""Keeping two runs on this machine from writing the same target."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from lakeferry.errors import RefusedError
+from lakeferry.runs.state import is_locked, state_folder, try_lock, unusable_state
+
+
+class Claim(NamedTuple):
+    """A target with all below it. Those of the `kind` "hive" may have patterns among their `parts`."""
+
+    shown: str
+    kind: str
+    parts: Sequence[str]
+
+    @classmethod
+    def on_files(cls, address: str) -> Claim:
+        # One store has several schemes.
+        return cls(address, "files", address.rpartition("://")[2].rstrip("/").split("/"))
+
+    def overlaps(self, other: Claim) -> bool:
+        return self.kind == other.kind and all(
+            ours == theirs
+            or (self.kind == "hive" and (fnmatchcase(ours, theirs) or fnmatchcase(theirs, ours)))
+            for ours, theirs in zip(self.parts, other.parts, strict=False)
+        )
+
+
+class Claims:
+    """Those of one run. They end with its process at the latest."""
+
+    def __init__(self, run: str) -> None:
+        self._run = run
+        self._held: list[Claim] = []
+        self._lock: int | None = None
+
+    def take(self, claims: Sequence[Claim]) -> None:
+        """All, or none."""
+        folder = state_folder("claims")
+        turn = try_lock(folder / "turn", wait=True)
+        assert turn is not None
+        try:
+            for file in folder.glob("*.json"):
+                if file.stem != self._run and is_locked(file):
+                    _refuse_overlap(claims, [Claim(*it) for it in json.loads(file.read_bytes())], file.stem)
+                elif file.stem != self._run:
+                    file.unlink()
+            self._held += claims
+            if self._lock is None:
+                self._lock = try_lock(folder / f"{self._run}.json")
+            (folder / f"{self._run}.json").write_text(json.dumps(self._held))
+        except OSError as error:
+            raise unusable_state(error) from None
+        finally:
+            os.close(turn)
+
+    def release(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+
+def _refuse_overlap(ours: Sequence[Claim], theirs: Sequence[Claim], run: str) -> None:
+    for other in theirs:
+        if any(claim.overlaps(other) for claim in ours):
+            raise RefusedError(
+                f"another run ({run}) is already running on this machine, and writes {other.shown}. "
+                "Wait for it, or stop it"
+            )
