@@ -234,3 +234,14 @@ def test_bad_arguments(table, options, error, message):
         closed = f"thrift://127.0.0.1:{taken.getsockname()[1]}"
     with pytest.raises(error, match=message):
         lakeferry.replicate(table, **{"source": closed, "target": closed} | options)
+
+
+def test_the_draft_of_a_marker_that_a_killed_run_left_is_removed(warehouse, monkeypatch):
+    warehouse.create(partitions={"1": b"a\n"})
+    with monkeypatch.context() as patch:
+        for method in ("rename", "remove"):
+            failing(patch, HdfsStore, method)
+        assert warehouse.replicate().status == "failed"
+    assert [path.endswith(".tmp") for path in warehouse.data_files()] == [True]
+    warehouse.replicated()
+    assert warehouse.data_files() == {"t/dt=1/0"}

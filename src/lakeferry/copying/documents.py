@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import shutil
 import threading
+from contextlib import suppress
 from typing import BinaryIO
 
 from lakeferry.copying import marks
-from lakeferry.errors import OperationError, UsageError
-from lakeferry.hadoop.addresses import parse_address
+from lakeferry.errors import NotFoundError, OperationError, UsageError
+from lakeferry.hadoop.addresses import join, parent, parse_address
 from lakeferry.net.deadline import DEFAULT_TIMEOUT
 from lakeferry.net.retry import retrying
 from lakeferry.stores.contract import Location, NewFile
@@ -54,3 +55,13 @@ def put(place: Location, content: BinaryIO) -> None:
     except BaseException:
         store.remove(draft)
         raise
+
+
+def clear_drafts(place: Location) -> None:
+    """Those of a `put` that was killed. Only for a file with one writer, since another's draft looks the same."""
+    (store, path), folder = place, parent(place.path)
+    if not store.abilities.atomic_writes:
+        ours = marks.job_key(path)
+        with suppress(NotFoundError):
+            for name in [it.name for it in store.list(folder) if marks.owner_of(it.name) == ours]:
+                store.remove(join(folder, name))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
-from lakeferry.copying.documents import put
+from lakeferry.copying.documents import clear_drafts, put
 from lakeferry.copying.selection import Selection, Verdict
 from lakeferry.copying.staging import count_files, move
 from lakeferry.errors import NotFoundError, OperationError, RefusedError
@@ -58,6 +58,11 @@ def read_small(place: Location, most: int) -> bytes | None:
     if entry is None or entry.is_dir or entry.size > most:
         return None
     return insist(lambda: b"".join(place.store.read(place.path, 0, entry.size)))
+
+
+def _write_small(place: Location, content: bytes) -> None:
+    insist(lambda: clear_drafts(place))
+    insist(lambda: put(place, io.BytesIO(content)))
 
 
 class Folder:
@@ -115,7 +120,7 @@ class Folder:
     def claim(self, mark: Mark) -> None:
         content = str(mark).encode()
         if read_small(self.home(MARKER), MIB) != content:
-            insist(lambda: put(self.home(MARKER), io.BytesIO(content)))
+            _write_small(self.home(MARKER), content)
 
     def keep_schema(self, content: bytes, *, write: bool) -> Location:
         """Named by its content, so that readers of the old definition keep theirs."""
@@ -124,7 +129,7 @@ class Folder:
             self._store, join(parent(self.root.path), f"_schemas/{base_name(self.root.path)}-{digest}.avsc")
         )
         if write and read_small(place, MAX_SCHEMA_BYTES) != content:
-            insist(lambda: put(place, io.BytesIO(content)))
+            _write_small(place, content)
         return place
 
     def _exists(self, place: Location) -> bool:
