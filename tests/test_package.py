@@ -13,7 +13,8 @@ import lakeferry
 from lakeferry.units import parse_size
 
 ROOT = Path(__file__).parent.parent
-COMMON = "exclude include bandwidth dry_run workers engine source_conf target_conf timeout watcher"
+COMMON = "exclude include bandwidth dry_run workers engine spark_master shared_paths source_conf target_conf"
+COMMON += " timeout watcher"
 # Released names. This list may grow, and never shrink.
 ARGUMENTS = {
     "copy": f"sources target delete max_delete atomic skip_open preserve verify strategy part_size {COMMON}",

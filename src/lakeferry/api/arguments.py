@@ -37,12 +37,22 @@ def attributes(preserve: str | Iterable[str]) -> frozenset[str]:
 
 
 def choose_engine(
-    name: str | EngineChoice, workers: int | None, bandwidth: int | str | None, timeout: float
+    name: str | EngineChoice,
+    workers: int | None,
+    bandwidth: int | str | None,
+    timeout: float,
+    spark_master: str | None,
+    shared_paths: bool,
 ) -> EngineChoice:
     if isinstance(name, EngineChoice):
         return name
     return EngineChoice(
-        name, workers, None if bandwidth is None else parse_size(bandwidth, "--bandwidth"), timeout
+        name,
+        workers,
+        None if bandwidth is None else parse_size(bandwidth, "--bandwidth"),
+        timeout,
+        spark_master,
+        shared_paths,
     )
 
 

@@ -40,6 +40,8 @@ def copy(
     dry_run: bool = False,
     workers: int | None = None,
     engine: EngineName = "local",
+    spark_master: str | None = None,
+    shared_paths: bool = False,
     source_conf: Path | None = None,
     target_conf: Path | None = None,
     timeout: float = DEFAULT_TIMEOUT,
@@ -61,7 +63,7 @@ def copy(
             skip_open=skip_open,
             dry_run=dry_run,
         )
-        choice = choose_engine(engine, workers, bandwidth, timeout)
+        choice = choose_engine(engine, workers, bandwidth, timeout, spark_master, shared_paths)
         request = _request(run, sources, target, options, include, exclude, source_conf, target_conf, timeout)
         store = request.trees[0].target.store
         if atomic and not store.abilities.directories and not pipeline.is_one_file(request):
@@ -84,6 +86,8 @@ def verify(
     dry_run: bool = False,
     workers: int | None = None,
     engine: EngineName = "local",
+    spark_master: str | None = None,
+    shared_paths: bool = False,
     source_conf: Path | None = None,
     target_conf: Path | None = None,
     timeout: float = DEFAULT_TIMEOUT,
@@ -97,7 +101,10 @@ def verify(
 
     def work() -> None:
         run.report.dry_run = dry_run
-        choice, options = choose_engine(engine, workers, bandwidth, timeout), Options(dry_run=True)
+        choice, options = (
+            choose_engine(engine, workers, bandwidth, timeout, spark_master, shared_paths),
+            Options(dry_run=True),
+        )
         request = _request(run, source, target, options, include, exclude, source_conf, target_conf, timeout)
         with choice.start(run, remote=is_remote(request.trees)) as started:
             comparing.verify(request, run, started)

@@ -53,6 +53,8 @@ def load(
     dry_run: bool = False,
     workers: int | None = None,
     engine: EngineName = "local",
+    spark_master: str | None = None,
+    shared_paths: bool = False,
     source_conf: Path | None = None,
     target_conf: Path | None = None,
     timeout: float = DEFAULT_TIMEOUT,
@@ -67,7 +69,10 @@ def load(
 
     def work() -> None:
         run.report.dry_run = dry_run
-        choice, settings = choose_engine(engine, workers, bandwidth, timeout), site_settings(source_conf)
+        choice, settings = (
+            choose_engine(engine, workers, bandwidth, timeout, spark_master, shared_paths),
+            site_settings(source_conf),
+        )
         selection, text = None if where is None else Where(where), os.fspath(data)
         if source is None and table is None:
             raise UsageError(

@@ -58,6 +58,8 @@ def replicate(
     dry_run: bool = False,
     workers: int | None = None,
     engine: EngineName = "local",
+    spark_master: str | None = None,
+    shared_paths: bool = False,
     source_conf: Path | None = None,
     target_conf: Path | None = None,
     timeout: float = DEFAULT_TIMEOUT,
@@ -77,19 +79,20 @@ def replicate(
         database = None if to_database is None else database_name(to_database)
         excluded = [TablePattern.parse(text) for text in several(exclude_table)]
         options = replace(copy_options(verify, preserve, strategy, part_size), dry_run=dry_run)
-        choice = choose_engine(engine, workers, bandwidth, timeout)
+        choice = choose_engine(engine, workers, bandwidth, timeout, spark_master, shared_paths)
         run.report.dry_run, run.report.bytes, run.report.partitions = dry_run, Bytes(), Partitions()
         with ExitStack() as stack:
             catalog = open_catalog(target, timeout, run.stop)
             run.report.subject = " ".join(map(str, patterns))
             run.claim([claim_on(target, it._replace(database=database or it.database)) for it in patterns])
+            started = stack.enter_context(choice.start(run))
             context = Context(
                 run,
                 stack.enter_context(closing(Metastore(source, timeout, run.stop))),
                 stack.enter_context(closing(catalog)),
                 stack.enter_context(closing(Impala(impala, timeout, run.stop))) if impala else None,
-                Places(site_settings(source_conf), timeout),
-                Places(site_settings(target_conf), timeout),
+                Places(site_settings(source_conf), timeout, None if metadata_only else started),
+                Places(site_settings(target_conf), timeout, None if metadata_only else started),
                 database,
                 None if location is None else as_uri(os.fspath(location)),
                 None if where is None else Where(where),
@@ -106,10 +109,7 @@ def replicate(
                 *sorted(map(str, patterns)),
             ]
             request = CopyRequest("\n".join(parts), (), options, TableFiles())
-            started, journal = (
-                stack.enter_context(choice.start(run)),
-                stack.enter_context(open_journal(request)),
-            )
+            journal = stack.enter_context(open_journal(request))
             Replication(
                 context, Mirror(request, is_data, run, started, journal), patterns, excluded
             ).perform()

@@ -140,8 +140,8 @@ def figures(progress: Progress, seconds: float) -> str:
         total = f"/{progress.total_rows:,}" if progress.total_rows else ""
         return f"{progress.rows:,}{total} rows, {progress.rows / max(seconds, 0.1):,.0f} a second"
     if not progress.total_files:
-        return f"{progress.files:,} entries"
-    text = f"{progress.files:,}/{progress.total_files:,} files"
+        return f"{progress.files:,} entries" if progress.files else f"{progress.seconds:.0f} s"
+    text = f"{min(progress.files, progress.total_files):,}/{progress.total_files:,} files"
     if progress.total_bytes:
         text += f", {format_size(progress.bytes)} of {format_size(progress.total_bytes)}"
     if progress.bytes > 0 and seconds > 0:

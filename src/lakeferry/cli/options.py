@@ -97,7 +97,13 @@ working = together(
         help="Most transfers open at once.  [default: 16; 4 for load; fewer on local disks]",
     ),
     click.option("--bandwidth", metavar="SIZE", help="Most bytes a second for the whole job, such as 50MiB."),
-    click.option("--engine", type=click.Choice(["local"]), help="Where the work runs.  [default: local]"),
+    click.option(
+        "--engine", type=click.Choice(["local", "spark"]), help="Where the work runs.  [default: local]"
+    ),
+    click.option("--spark-master", metavar="URL", help="Such as yarn.  [default: Spark's own settings]"),
+    click.option(
+        "--shared-paths", is_flag=True, help="Spark's executors see local paths as this machine does."
+    ),
     connecting,
     click.option("--dry-run", is_flag=True, help="Show what would be done, and change nothing."),
     reporting,

@@ -15,7 +15,7 @@ from lakeferry.copying.items import Action, Item, Spot
 from lakeferry.copying.job import Job
 from lakeferry.copying.steps import Discard, MakeDirectory, SetAttributes, Trash
 from lakeferry.errors import NotFoundError, OperationError
-from lakeferry.hadoop.addresses import base_name
+from lakeferry.hadoop.addresses import base_name, join
 from lakeferry.net.retry import retrying
 from lakeferry.runs.journal import is_running
 from lakeferry.stores.contract import Location
@@ -136,3 +136,20 @@ def set_attributes(job: Job) -> None:
     for _, level in itertools.groupby(directories, depth):
         items = list(level)
         job.perform_each(items, len(items), partial(_attribute_step, job), _fail_items(job))
+
+
+def sweep_after_lost_workers(job: Job) -> None:
+    roots = (
+        [tree.target for tree in job.request.trees] if job.disturbed and job.options.drafts_in_root else []
+    )
+    detours = {job.locate(spot).path for spot in job.detours.values()}
+    for store, folder in (*job.disturbed, *roots):
+        try:
+            for entry in list(store.list(folder, marks.PREFIX + job.rules.job)):
+                if (path := join(folder, entry.name)) not in detours:
+                    store.discard(path, is_dir=entry.is_dir)
+        except NotFoundError:
+            continue
+        except OperationError as error:
+            job.run.warn(f"The next run removes what a lost executor left: {error}")
+            return

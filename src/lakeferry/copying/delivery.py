@@ -32,7 +32,8 @@ class Delivery:
         job = self._job
         files, size = job.plan.total(*MOVES)
         job.run.begin("copying", files, size)
-        job.engine.expect(files * FILE_EFFORT[job.is_remote] + size * BYTE_EFFORT[job.is_remote])
+        effort = files * FILE_EFFORT[job.is_remote] + size * BYTE_EFFORT[job.is_remote]
+        job.engine.expect(effort, fixed_shares=job.options.strategy == "uniformsize")
         try:
             job.perform(self._strategy(), self._step_for, self._done, self._large.joins)
         finally:

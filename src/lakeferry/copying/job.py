@@ -18,6 +18,7 @@ from lakeferry.copying.schedule import Claim, Dynamic
 from lakeferry.copying.steps import Rules, Step
 from lakeferry.engines.contract import Engine
 from lakeferry.errors import OperationError, StillOpenError, UnreachableError
+from lakeferry.hadoop.addresses import parent
 from lakeferry.runs.journal import Journal
 from lakeferry.runs.report import Bytes, Files
 from lakeferry.runs.run import Run
@@ -28,13 +29,23 @@ from lakeferry.units import count
 T = TypeVar("T")
 
 
+def places_of(trees: Iterable[Tree]) -> Iterator[Location]:
+    return (place for tree in trees for place in (tree.target, *(it.location for it in tree.origins)))
+
+
 def is_remote(trees: Iterable[Tree]) -> bool:
-    places = (place for tree in trees for place in (tree.target, *(it.location for it in tree.origins)))
-    return any(place.store.abilities.remote for place in places)
+    return any(place.store.abilities.remote for place in places_of(trees))
+
+
+def admit(places: Iterable[Location], engine: Engine) -> None:
+    for place in places:
+        if not place.store.abilities.remote:
+            engine.admit(str(place))
 
 
 class Job:
     def __init__(self, request: CopyRequest, run: Run, engine: Engine, plan: Plan, journal: Journal) -> None:
+        admit(places_of(request.trees), engine)
         self.request = request
         self.options = options = request.options
         self.run = run
@@ -60,6 +71,8 @@ class Job:
         self.incomplete_trees: set[int] = set()
         # Paths whose new content waits under a temporary name until what holds their place is removed.
         self.detours: dict[tuple[int, str], Spot] = {}
+        # Where lost workers may have left drafts.
+        self.disturbed: set[Location] = set()
         self.files_on_detour: Counter[Spot] = Counter()
 
     def source_of(self, item: Item) -> Location:
@@ -105,7 +118,9 @@ class Job:
         urgent: deque[T] | None = None,
     ) -> None:
         """`done` gets each step's result or `OperationError`, and may add work to `urgent`."""
-        self.engine.run(self.rules, _Steps(claim, step_for, done, deque() if urgent is None else urgent))
+        self.engine.run(
+            self.rules, _Steps(claim, step_for, done, deque() if urgent is None else urgent, self.disturbed)
+        )
 
     def perform_each(
         self, things: Iterable[T], count: int, step_for: Callable[[T], Step], done: Callable[[T, Any], None]
@@ -125,7 +140,9 @@ class _Steps(Generic[T]):
         step_for: Callable[[T], Step | None],
         done: Callable[[T, Any], None],
         urgent: deque[T],
+        disturbed: set[Location],
     ) -> None:
+        self._disturbed = disturbed
         self._claim = claim
         self._step_for = step_for
         self._done = done
@@ -140,6 +157,9 @@ class _Steps(Generic[T]):
                 self._under_way[id(unit)] = [thing for thing, _ in pairs]
                 return unit
         return None
+
+    def note_repeat(self, unit: list[Step]) -> None:
+        self._disturbed.update(Location(it.target.store, parent(it.target.path)) for it in unit)
 
     def describe(self, unit: list[Step]) -> str:
         more = f" and {len(unit) - 1:,} more" if len(unit) > 1 else ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from lakeferry.copying.job import Job
 from lakeferry.copying.layout import Overlaps
 from lakeferry.copying.plan import listing_row
 from lakeferry.copying.selection import Verdict
+from lakeferry.copying.steps import ListDirectory
 from lakeferry.errors import NotFoundError, OperationError, RefusedError, Stopped, UnreachableError
 from lakeferry.hadoop.addresses import base_name, join
 from lakeferry.net.retry import retrying
@@ -26,6 +27,11 @@ BATCH = 500
 MAX_THREADS = 16
 MAX_DEPTH = 1000
 TARGET = -1
+# With more directories than this waiting, an engine that has other machines lists them there.
+WIDE = 200
+# A unit's directories come back in one message, so the driver lists larger ones itself.
+MOST_SENT_BACK = 5000
+DIRECTORIES_IN_A_UNIT = 8
 
 
 class _Root(NamedTuple):
@@ -56,6 +62,8 @@ class Lister:
         self._findings: queue.Queue[Callable[[], None]] = queue.Queue(maxsize=2 * MAX_THREADS)
         self._state = os.path.realpath(state_folder(""))
         self._unfinished = 0
+        self._deferred: list[tuple[_Root, str]] = []
+        self._owner = threading.current_thread()
         self._lock = threading.Lock()
         self._judge_directory = lru_cache(maxsize=4096)(self._judge_with_parents)
 
@@ -68,12 +76,16 @@ class Lister:
                 self._queue(partial(self._start_target, index, names))
         usual = min(MAX_THREADS, max(2, job.engine.limits.workers))
         threads = (job.options.listing_threads or usual) if job.is_remote else 0
-        for _ in range(threads):
-            threading.Thread(target=self._serve, daemon=True).start()
+        started = 0
         try:
-            while self._unfinished:
+            while self._unfinished or self._deferred:
                 job.run.check_stop()
-                if threads:
+                if not self._unfinished:
+                    self._spread()
+                elif threads:
+                    for _ in range(started, min(threads, self._unfinished)):
+                        threading.Thread(target=self._serve, daemon=True).start()
+                        started += 1
                     with suppress(queue.Empty):
                         self._findings.get(timeout=0.1)()
                 elif scan := self._scans.get():
@@ -84,7 +96,7 @@ class Lister:
                 job.run.end_with(cause)
             raise
         finally:
-            for _ in range(threads):
+            for _ in range(started):
                 self._scans.put(None)
         if not self._selection.keeps_all:
             job.plan.drop_unused_directories()
@@ -97,6 +109,31 @@ class Lister:
         with self._lock:
             self._unfinished += 1
         self._scans.put(scan)
+
+    def _descend(self, root: _Root, directory: str) -> None:
+        if self._job.engine.is_remote and (self._deferred or self._unfinished > WIDE):
+            self._deferred.append((root, directory))
+        else:
+            self._queue(partial(self._scan, root, directory))
+
+    def _spread(self) -> None:
+        def claim(_: int) -> list[tuple[_Root, str]]:
+            return [self._deferred.pop() for _ in self._deferred[-DIRECTORIES_IN_A_UNIT:]]
+
+        def step_for(scan: tuple[_Root, str]) -> ListDirectory:
+            (store, path), directory = scan[0].location, scan[1]
+            return ListDirectory(
+                Location(store, join(path, directory)), scan[0].origin != TARGET, MOST_SENT_BACK
+            )
+
+        def done(scan: tuple[_Root, str], entries: object) -> None:
+            if isinstance(entries, list):
+                self._guarded(*scan, partial(self._take_in, *scan, entries))
+            else:
+                # Which also reports a failure in the usual way.
+                self._queue(partial(self._scan, *scan))
+
+        self._job.perform(claim, step_for, done)
 
     def _serve(self) -> None:
         with suppress(Stopped):
@@ -116,7 +153,7 @@ class Lister:
     def _hand_over(self, call: Callable[..., None], *arguments: Any) -> None:
         while True:
             self._job.run.check_stop()
-            if not self._job.is_remote:
+            if threading.current_thread() is self._owner:
                 return call(*arguments)
             with suppress(queue.Full):
                 return self._findings.put(partial(call, *arguments), timeout=0.1)
@@ -186,9 +223,9 @@ class Lister:
             address = root.location.store.address(join(root.location.path, directory))
             self._hand_over(self._job.fail, root.tree, address, str(error), 0)
 
-    def _take_in(self, root: _Root, directory: str) -> None:
+    def _take_in(self, root: _Root, directory: str, entries: Iterable[Entry] | None = None) -> None:
         rows = []
-        for row in self._rows(root, directory):
+        for row in self._rows(root, directory, entries):
             rows.append(row)
             if len(rows) == BATCH:
                 self._hand_over(self._record, root.side, rows)
@@ -196,12 +233,16 @@ class Lister:
         if rows:
             self._hand_over(self._record, root.side, rows)
 
-    def _rows(self, root: _Root, directory: str) -> Iterator[tuple[Any, ...]]:
+    def _rows(
+        self, root: _Root, directory: str, entries: Iterable[Entry] | None
+    ) -> Iterator[tuple[Any, ...]]:
         store, is_source = root.location.store, root.origin != TARGET
         nested, path = store.abilities.directories, join(root.location.path, directory)
         if directory.count("/") >= MAX_DEPTH:
             raise OperationError(f"it lies more than {MAX_DEPTH:,} directories deep")
-        for entry in store.list(path, follow_links=is_source) if nested else store.list_below(path):
+        if entries is None:
+            entries = store.list(path, follow_links=is_source) if nested else store.list_below(path)
+        for entry in entries:
             relative = join(directory, entry.name)
             if not entry.name or (
                 marks.PREFIX in entry.name and self._is_unfinished_work(root, relative, entry)
@@ -216,7 +257,7 @@ class Lister:
                 root.tree, root.origin, join(root.name, relative), entry, verdict is Verdict.KEEP
             )
             if entry.is_dir and nested and verdict is not Verdict.DROP:
-                self._queue(partial(self._scan, root, relative))
+                self._descend(root, relative)
 
     def _is_unfinished_work(self, root: _Root, relative: str, entry: Entry) -> bool:
         owners = [marks.owner_of(name) for name in entry.name.split("/")]

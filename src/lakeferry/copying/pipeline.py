@@ -78,6 +78,7 @@ def carry_out(job: Job) -> None:
             job.run.warn("Nothing was deleted, because the run had errors")
     finally:
         large.clear_away()
+        commit.sweep_after_lost_workers(job)
         commit.end_detours(job)
     if not (detoured and job.incomplete_trees):
         commit.set_attributes(job)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
 from lakeferry.copying.items import Old
@@ -100,6 +101,21 @@ class ReadStamp(NamedTuple):
         found = shift.attempt(lambda: self.target.store.stat(self.target.path))
         shift.advance(files=1)
         return found
+
+
+class ListDirectory(NamedTuple):
+    """None for one that is too large to send back whole."""
+
+    target: Location
+    follow_links: bool
+    most: int
+
+    def perform(self, rules: Rules, shift: Shift) -> list[Entry] | None:
+        store, path = self.target
+        entries = shift.attempt(
+            lambda: list(islice(store.list(path, follow_links=self.follow_links), self.most + 1))
+        )
+        return entries if len(entries) <= self.most else None
 
 
 class MakeDirectory(NamedTuple):

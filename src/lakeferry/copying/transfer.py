@@ -245,6 +245,9 @@ class JoinParts(NamedTuple):
         checks = shift.attempt(lambda: file.checks(rules, assembly.file, shift))
         # Each stage is retried by itself, since the parts are gone once they are joined.
         shift.attempt(checks.check_unchanged if file.original(rules) else lambda: checks.check_source(proofs))
+        if shift.is_repeat and (done := shift.attempt(lambda: self._published(rules))):
+            shift.attempt(lambda: checks.check_target(file.target.path, proofs))
+            return Delivered(done.version, checks.unchecked)
         try:
             version = shift.attempt(lambda: store.join_parts(assembly, [part[:2] for part in finished]))
             shift.attempt(self._check_length)
@@ -254,6 +257,19 @@ class JoinParts(NamedTuple):
             raise
         shift.advance(files=1)
         return delivered
+
+    def _published(self, rules: Rules) -> Entry | None:
+        """The target, if a worker that was lost had got as far as naming it."""
+        (store, path), entry = self.file.target, self.file.entry
+        if any(it != path and store.stat(it) for it in (self.assembly.workspace, self.assembly.path)):
+            return None
+        found, step = store.stat(path), store.abilities.time_step
+        if found is None or found.size != entry.size:
+            return None
+        if store.abilities.atomic_writes:
+            return found if found.stamp == self.assembly.file.stamp else None
+        is_current = "mtime" not in rules.preserve or (found.mtime or 0) // step == (entry.mtime or 0) // step
+        return found if is_current else None
 
     def _check_length(self) -> None:
         joined = self.file.target.store.stat(self.assembly.path)

@@ -61,6 +61,8 @@ class Arguments:
     listing_threads: int | None = None
     timeout: float | None = None
     engine: str | None = None
+    spark_master: str | None = None
+    shared_paths: bool = False
     definitions: dict[str, str] = field(default_factory=dict, repr=False)  # Can hold secrets.
     conf_files: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -111,6 +113,8 @@ def parse(words: Sequence[str]) -> Arguments:
         listing_threads=min(threads, _MOST_LISTING_THREADS) if threads > 0 else None,
         timeout=_positive_number(given.get("timeout")),
         engine=_text(given.get("engine")),
+        spark_master=_text(given.get("spark-master")),
+        shared_paths="shared-paths" in given,
         definitions=_definitions(flags, _text(given.get("fs"))),
         conf_files=tuple(_values(flag)[0] for flag in flags if flag.name == "conf"),
         warnings=_warnings(given),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from lakeferry.copying import pipeline
+from lakeferry.copying.job import admit, places_of
 from lakeferry.copying.layout import look_at
 from lakeferry.copying.request import CopyRequest, DeleteLimit, Options, Origin, Tree
 from lakeferry.dropin import attributes, landing
@@ -29,7 +30,13 @@ class Command:
         self._arguments, self._run = arguments, run
         self._settings = settings = Settings(arguments)
         self._engine = EngineChoice(
-            arguments.engine or "local", min(settings.maps, MAX_WORKERS), None, settings.timeout
+            arguments.engine or "local",
+            min(settings.maps, MAX_WORKERS),
+            None,
+            settings.timeout,
+            arguments.spark_master,
+            arguments.shared_paths,
+            settings.for_spark,
         )
         for warning in (*arguments.warnings, *settings.warnings):
             run.warn(warning)
@@ -74,6 +81,7 @@ class Command:
             self._run.warn("On an object store, -atomic publishes the files one by one")
         return Options(
             verify="size" if arguments.skip_crc else "thorough",
+            strategy="dynamic" if settings.strategy == "dynamic" else "uniformsize",
             preserve=attributes.preserved(arguments.preserve, tree, self._run),
             # DistCp gives a whole file to one map, but S3 takes at most 5 GiB in one request.
             part_size=1 << 62 if has_directories else GIB,
@@ -118,6 +126,7 @@ class Command:
         with scratch_folder() as scratch, self._engine.start(run) as engine:
             maps = Maps(arguments, self._settings, scratch)
             request = self._request(maps)
+            admit(places_of(request.trees), engine)
             if arguments.dry_run:
                 for old, new in self._changes.moves if self._replay else ():
                     run.tell("rename" if new else "delete", f"{old} -> {new}" if new else old)

@@ -40,11 +40,23 @@ _OURS = {
     "target-conf": "DIR",
     "timeout": "SECONDS",
     "engine": "NAME",
+    "spark-master": "URL",
+    "shared-paths": "",
     "workers": "N",
 }
 FLAGS = _GENERIC | _DISTCP | _OURS
 _ALIASES = {"dry-run": "dryrun", "h": "help", "workers": "m"}
-_TWO_DASHES = {"dry-run", "json", "source-conf", "target-conf", "timeout", "engine", "workers"}
+_TWO_DASHES = {
+    "dry-run",
+    "json",
+    "source-conf",
+    "target-conf",
+    "timeout",
+    "engine",
+    "spark-master",
+    "shared-paths",
+    "workers",
+}
 
 
 class Flag(NamedTuple):

@@ -54,6 +54,11 @@ class Settings:
         threads = arguments.listing_threads or self._number("distcp.liststatus.threads", int, 0)
         self.listing_threads = 1 if arguments.use_iterator else min(threads, 1000) if threads > 0 else None
         self.xtrack = arguments.xtrack or self.values.get("distcp.track.missing.source")
+        queue = self.values.get("mapreduce.job.queuename") or self.values.get("mapred.job.queue.name")
+        self.for_spark = {
+            key: value for key, value in arguments.definitions.items() if key.startswith("spark.")
+        }
+        self.for_spark |= {"spark.yarn.queue": queue} if queue else {}
         self.warnings = [
             f"{key} has no effect, in DistCp either. Pass -{flag} if that is meant"
             for key, flag in IGNORED_KEYS.items()

@@ -60,7 +60,9 @@ Only in lakeferry, anywhere before the paths:
   --source-conf DIR    The source's Hadoop site files.  [default: HADOOP_CONF_DIR]
   --target-conf DIR    The target's Hadoop site files.  [default: HADOOP_CONF_DIR]
   --timeout SECONDS    Give up on a silent server.
-  --engine NAME        Where the work runs.  [default: local]
+  --engine NAME        local or spark.  [default: local]
+  --spark-master URL   Such as yarn. -Dmapreduce.job.queuename picks the queue.
+  --shared-paths       Executors see local paths as this machine does.
   -help, -h            Show this text.
 
 Examples:

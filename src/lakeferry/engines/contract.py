@@ -35,6 +35,9 @@ class Schedule(Protocol[Unit, Result_contra]):
 
     def finish(self, unit: Unit, result: Result_contra) -> None: ...
 
+    def note_repeat(self, unit: Unit) -> None:
+        """A worker was lost in the middle of this unit, and could not clean up."""
+
     def describe(self, unit: Unit) -> str:
         """For the timeline."""
 
@@ -43,9 +46,13 @@ class Engine(Protocol):
     limits: Limits
     # How many memories the work is spread over.
     machines: int
+    is_remote: bool
 
-    def expect(self, effort: float) -> None:
-        """A hint: the work ahead would keep one interpreter busy for about this many seconds."""
+    def admit(self, local_path: str) -> None:
+        """Refuses a path that its workers would not see."""
+
+    def expect(self, effort: float, *, fixed_shares: bool = False) -> None:
+        """Hints: the seconds that one interpreter would need, and whether each worker keeps to its own share."""
 
     def run(self, task: Task[Unit, Result], schedule: Schedule[Unit, Result], run: Run | None = None) -> None:
         """After the order to stop, it waits for the units under way and raises `Stopped`.

@@ -16,6 +16,7 @@ class Assignment(NamedTuple):
     ticket: int
     task: Task[Any, Any]
     unit: Any
+    attempt: int = 1
 
 
 class Halt(NamedTuple):
@@ -59,9 +60,11 @@ class Crew:
             self._shift.pacer.set_rate(order.bytes_per_second)
             self._shift.gate.resize(order.transfers)
 
-    def _work(self, ticket: int, task: Task[Any, Any], unit: Any) -> None:
+    def _work(self, ticket: int, task: Task[Any, Any], unit: Any, attempt: int) -> None:
         try:
-            finished = Finished(ticket, task(unit, self._shift), None)
+            finished = Finished(
+                ticket, task(unit, self._shift.repeating() if attempt > 1 else self._shift), None
+            )
         except BaseException as error:
             finished = Finished(ticket, None, error)
         self._send_tally()

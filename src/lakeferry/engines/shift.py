@@ -23,6 +23,7 @@ class Shift:
 
     def __init__(self, stop: threading.Event, transfers: int) -> None:
         self.stop = stop
+        self.is_repeat = False
         self.gate = Gate(transfers)
         self.pacer = Pacer()
         self._lock = threading.Lock()
@@ -35,6 +36,12 @@ class Shift:
         own.set_rate(bytes_per_second)
         limited._pacers = [*self._pacers, own]
         return limited
+
+    def repeating(self) -> Shift:
+        """This shift for a unit that a lost worker may have done in part."""
+        again = copy.copy(self)
+        again.is_repeat = True
+        return again
 
     def _slice_bytes(self) -> int | None:
         return min(filter(None, [pacer.slice_bytes for pacer in self._pacers]), default=None)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 from lakeferry.engines.contract import Engine, Limits, Result, Schedule, Task, Unit
 from lakeferry.engines.local import MAX_PROCESSES, LocalEngine, usable_cores
 from lakeferry.errors import UsageError
 from lakeferry.runs.run import Run
 
-EngineName = Literal["local"]
+EngineName = Literal["local", "spark"]
 
 REMOTE_WORKERS = 16
+WORKERS_FOR_A_CORE = 4
 MAX_WORKERS = 1000
 MAX_TIMEOUT = 86400
 
@@ -27,10 +28,15 @@ class EngineChoice:
     workers: int | None
     bandwidth: int | None
     timeout: float
+    spark_master: str | None = None
+    shared_paths: bool = False
+    spark_settings: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.name != "local":
-            raise UsageError(f"--engine takes local, not {self.name!r}")
+        if self.name not in get_args(EngineName):
+            raise UsageError(f"--engine takes local or spark, not {self.name!r}")
+        if self.spark_master is not None and self.name != "spark":
+            raise UsageError("--spark-master only applies to --engine spark. Pass that too, or leave it out")
         if self.workers is not None and not 1 <= self.workers <= MAX_WORKERS:
             raise UsageError(f"--workers must be from 1 to {MAX_WORKERS}, not {self.workers}")
         if not 0 < self.timeout <= MAX_TIMEOUT:
@@ -39,39 +45,57 @@ class EngineChoice:
             )
 
     @contextmanager
-    def start(
-        self, run: Run, *, remote: bool = True, usual_workers: int = REMOTE_WORKERS
-    ) -> Iterator[Engine]:
+    def start(self, run: Run, *, remote: bool = True, usual_workers: int | None = None) -> Iterator[Engine]:
+        """`usual_workers` is for work whose servers, and not ours, set the pace."""
+        if self.name == "spark":
+            with self._start_spark(run, usual_workers) as spark:
+                yield spark
+            return
         # Between local disks, threads beyond the cores only queue for the interpreter.
-        usual = usual_workers if remote else min(usable_cores(), MAX_PROCESSES)
+        usual = usual_workers or (REMOTE_WORKERS if remote else min(usable_cores(), MAX_PROCESSES))
         with closing(LocalEngine(Limits(self.workers or usual, self.bandwidth), run)) as engine:
             yield engine
 
+    @contextmanager
+    def _start_spark(self, run: Run, usual_workers: int | None) -> Iterator[Engine]:
+        from lakeferry.engines.spark.session import Session
 
-@dataclass(frozen=True)
+        run.begin("starting Spark")
+        name = f"lakeferry {run.report.command} {run.report.run}"
+        with closing(Session(self.spark_master, self.spark_settings, name)) as session:
+            from lakeferry.engines.spark.engine import SparkEngine
+
+            usual = usual_workers or min(
+                MAX_WORKERS, max(REMOTE_WORKERS, WORKERS_FOR_A_CORE * session.slots())
+            )
+            limits = Limits(self.workers or usual, self.bandwidth)
+            with closing(SparkEngine(limits, run, session, self.shared_paths, self.timeout)) as engine:
+                engine.open()
+                yield engine
+
+
 class Borrowed(EngineChoice):
     """A job's engine, which all its steps share."""
 
-    engine: Engine
-
-    @classmethod
-    def of(cls, engine: Engine, timeout: float) -> Borrowed:
-        return cls("local", None, None, timeout, engine)
+    def __init__(self, engine: Engine, timeout: float) -> None:
+        super().__init__("local", None, None, timeout)
+        self._engine = engine
 
     @contextmanager
-    def start(
-        self, run: Run, *, remote: bool = True, usual_workers: int = REMOTE_WORKERS
-    ) -> Iterator[Engine]:
-        yield _Share(self.engine, run)
+    def start(self, run: Run, *, remote: bool = True, usual_workers: int | None = None) -> Iterator[Engine]:
+        yield _Share(self._engine, run)
 
 
 class _Share:
     def __init__(self, engine: Engine, step: Run) -> None:
         self._engine, self._step = engine, step
-        self.limits, self.machines = engine.limits, engine.machines
+        self.limits, self.machines, self.is_remote = engine.limits, engine.machines, engine.is_remote
 
-    def expect(self, effort: float) -> None:
-        self._engine.expect(effort)
+    def admit(self, local_path: str) -> None:
+        self._engine.admit(local_path)
+
+    def expect(self, effort: float, *, fixed_shares: bool = False) -> None:
+        self._engine.expect(effort, fixed_shares=fixed_shares)
 
     def run(self, task: Task[Unit, Result], schedule: Schedule[Unit, Result], run: Run | None = None) -> None:
         self._engine.run(task, schedule, self._step)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from lakeferry.copying.job import admit
 from lakeferry.copying.request import DeleteLimit
+from lakeferry.engines.contract import Engine
 from lakeferry.errors import RefusedError, UsageError
 from lakeferry.hadoop.addresses import parse_address
 from lakeferry.hive.catalog import Catalog
@@ -19,7 +21,9 @@ from lakeferry.stores.registry import Settings, locate
 class Places:
     """Turns the locations of one side into stores and paths. Thousands of them share a few stores."""
 
-    def __init__(self, settings: Settings, timeout: float) -> None:
+    def __init__(self, settings: Settings, timeout: float, engine: Engine | None = None) -> None:
+        """`engine` is the one that will have to reach them."""
+        self._engine = engine
         self._settings, self._timeout = settings, timeout
         self._roots: dict[tuple[str, str], Location] = {}
 
@@ -33,7 +37,10 @@ class Places:
         except UsageError as error:
             raise RefusedError(str(error)) from None
         store = self._roots[address[:2]].store
-        return Location(store, store.canonical(address.path))
+        place = Location(store, store.canonical(address.path))
+        if self._engine:
+            admit([place], self._engine)
+        return place
 
 
 @dataclass

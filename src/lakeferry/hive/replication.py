@@ -33,6 +33,9 @@ Name = tuple[str, str]
 
 
 def select_tables(source: Metastore, patterns: Sequence[TablePattern]) -> list[Name]:
+    if len(patterns) == 1 and patterns[0].is_exact:
+        # Each entry of a job would otherwise list the whole database again.
+        return [(patterns[0].database, patterns[0].table)] if source.table(*patterns[0]) else []
     databases = [name for name in source.database_names() if any(it.fits_database(name) for it in patterns)]
     found = ((database, table) for database in databases for table in source.table_names(database))
     return sorted(name for name in found if any(pattern.fits(*name) for pattern in patterns))

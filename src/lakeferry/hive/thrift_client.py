@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import getpass
+import itertools
 import os
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from thrift.protocol.TBinaryProtocol import TBinaryProtocolAccelerated
@@ -52,6 +54,21 @@ def call(name: str, arguments: Sequence[Kind], result: Kind | None, *faults: str
 _SET_USER = call("set_ugi", [TEXT, TEXTS], TEXTS)
 
 
+_kept: list[defaultdict[str, list[Any]]] = []
+
+
+@contextmanager
+def reusing_connections() -> Iterator[None]:
+    """For a job of many tables. A metastore spends more on a new connection than on most calls."""
+    _kept.append(idle := defaultdict(list))
+    try:
+        yield
+    finally:
+        _kept[:] = [it for it in _kept if it is not idle]
+        for protocol in itertools.chain(*idle.values()):
+            protocol.trans.close()
+
+
 class ThriftClient:
     """One connection, to the first of several servers that answers. Not for two threads at once."""
 
@@ -67,6 +84,12 @@ class ThriftClient:
         self._has_answered = False
 
     def close(self) -> None:
+        for idle in _kept[-1:] if self._protocol else ():
+            idle[self.address].append(self._protocol)
+            self._protocol = None
+        self._hang_up()
+
+    def _hang_up(self) -> None:
         if self._protocol:
             self._protocol.trans.close()
             self._protocol = None
@@ -85,7 +108,7 @@ class ThriftClient:
                 f"{self.address}: {error.message}", "UnknownMethod" if missing else ""
             ) from None
         except (TException, OSError, EOFError) as error:
-            self.close()
+            self._hang_up()
             if isinstance(cause := getattr(error, "inner", error), TimeoutError):
                 raise no_answer(
                     self.address, self._timeout * (PATIENCE if self._has_answered else 1)
@@ -97,6 +120,10 @@ class ThriftClient:
             ) from None
 
     def _connect(self) -> None:
+        with suppress(IndexError):
+            if not self._has_answered:
+                self._protocol, self._has_answered = _kept[-1][self.address].pop(), True
+                return
         for host, port in self._servers:
             socket = TSocket(host, port)
             socket.setTimeout(self._timeout * 1000)

@@ -9,6 +9,7 @@ from importlib import resources
 from lakeferry.api.arguments import Pairs, Path, choose_engine, pairs, several
 from lakeferry.engines.starting import Borrowed, EngineName
 from lakeferry.errors import RefusedError, UsageError
+from lakeferry.hive.thrift_client import reusing_connections
 from lakeferry.jobs.file import read_job
 from lakeferry.jobs.model import Entry, Job
 from lakeferry.jobs.running import JobRun
@@ -29,6 +30,8 @@ def run(
     dry_run: bool = False,
     workers: int | None = None,
     engine: EngineName | None = None,
+    spark_master: str | None = None,
+    shared_paths: bool = False,
     source_conf: Path | None = None,
     target_conf: Path | None = None,
     timeout: float | None = None,
@@ -50,13 +53,15 @@ def run(
             limits.workers if workers is None else workers,
             limits.bandwidth if bandwidth is None else bandwidth,
             limits.timeout,
+            spark_master or (limits.spark_master if engine != "local" else None),
+            shared_paths or limits.shared_paths,
         )
         whole.claim(claims_of(read, entries, at_target))
         # Not before: a run that gives way to another must not overwrite that one's report.
         if not dry_run:
             outputs = Outputs(read.output.report, read.output.metrics, at_target)
-        with choice.start(whole) as started:
-            steps = Steps(read, at_source, at_target, Borrowed.of(started, limits.timeout), dry_run)
+        with choice.start(whole) as started, reusing_connections():
+            steps = Steps(read, at_source, at_target, Borrowed(started, limits.timeout), dry_run)
             JobRun(read, steps, whole).perform(entries)
 
     try:
@@ -83,7 +88,7 @@ def check(
 
         read, entries = _prepare(whole, job, values, only, source_conf, target_conf, timeout)
         at_source, at_target = settings_of(read.source), settings_of(read.target)
-        choose_engine(read.limits.engine, None, None, read.limits.timeout)
+        choose_engine(read.limits.engine, None, None, read.limits.timeout, read.limits.spark_master, False)
         claims_of(read, entries, at_target)
         Checker(read, at_source, at_target, whole).perform(entries)
 

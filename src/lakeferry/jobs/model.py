@@ -112,6 +112,8 @@ class Limits(Section):
     )
     at_once: Number = _key("Most entries under way at once.", 8, ge=1, le=100)
     engine: EngineName = _key("Where the work runs.", "local")
+    spark_master: str | None = _key("Such as yarn. Default: Spark's own settings.")
+    shared_paths: Flag = _key("Spark's executors see local paths as this machine does.", False)
 
 
 class Output(Section):

@@ -7,6 +7,7 @@ from contextlib import closing
 from functools import cache
 from typing import Any
 
+from lakeferry.copying.job import admit
 from lakeferry.engines.contract import Engine
 from lakeferry.errors import OperationError, RefusedError
 from lakeferry.hive.types import Field
@@ -73,6 +74,7 @@ class _Load:
         else:
             known = ledger.records()
         source = list_source(() if request.replace else {record.partition for record in known.values()})
+        admit((it.file.place for it in source.files), self._engine)
         layout = lay_out(self._fields(source), request.wishes, request.table, shape)
         self._show(layout, shape)
         self._count_additions(layout, shape if known else None)

@@ -48,6 +48,9 @@ class Queue(Generic[T]):
         self._under_way[id(following[1])] = following[0]
         return following[1]
 
+    def note_repeat(self, unit: Step) -> None:
+        """Rows that are written twice leave no trace."""
+
     def describe(self, unit: Step) -> str:
         return f"{type(unit).__name__.lower()} {unit.file.place}"
 

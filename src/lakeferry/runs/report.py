@@ -139,6 +139,16 @@ class Concurrency:
 
 
 @dataclass
+class SparkReport:
+    """`lost` are the tasks that died with work in hand."""
+
+    application: str
+    start_seconds: float = 0.0
+    tasks: int = 0
+    lost: int = 0
+
+
+@dataclass
 class Failure:
     """In a job, `entry` is the table's name or pattern, or the path's target."""
 
@@ -174,6 +184,7 @@ class Report:
     started: str | None = None
     subject: str | None = None
     progress: Progress | None = None
+    spark: SparkReport | None = None
 
     def __post_init__(self) -> None:
         # For the page. It is no part of the document.

@@ -1,0 +1,78 @@
+"""What a Spark task does: call the driver, and work until it is dismissed."""
+
+from __future__ import annotations
+
+import os
+import socket
+import time
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import lakeferry
+from lakeferry.engines.contract import Tally
+from lakeferry.engines.crew import Crew, Event, Halt, Lost
+from lakeferry.engines.spark.line import Line
+from lakeferry.net.deadline import overdue_call
+
+
+class Hello(NamedTuple):
+    version: str
+    host: str
+
+
+class Welcome(NamedTuple):
+    """Libraries read some of their settings only from the environment."""
+
+    environment: Mapping[str, str]
+
+
+class Beat(NamedTuple):
+    """The driver sends one each second, and the task answers."""
+
+
+class Dismissed(NamedTuple):
+    pass
+
+
+@dataclass(frozen=True)
+class Task:
+    host: str
+    port: int
+    secret: bytes = field(repr=False)
+    patience: float
+
+    def __call__(self, partition: object) -> list[None]:
+        try:
+            connection = socket.create_connection((self.host, self.port), self.patience)
+        except OSError as error:
+            raise ConnectionError(
+                f"lakeferry cannot call its driver at {self.host}:{self.port}: {error}"
+            ) from None
+        with closing(Line(connection, self.secret, self.patience, is_driver=False)) as line:
+            line.send(Hello(lakeferry.__version__, socket.gethostname()))
+            _work(line)
+        return []
+
+
+def _work(line: Line) -> None:
+    def tell(event: Event) -> None:
+        with suppress(OSError):
+            line.send(event)
+
+    crew, started = Crew(tell), time.monotonic()
+    try:
+        while not isinstance(order := line.receive(), Dismissed):
+            if isinstance(order, Welcome):
+                os.environ.update(order.environment)
+            elif not isinstance(order, Beat):
+                crew.order(order)
+            elif frozen := overdue_call(started):
+                tell(Lost(frozen))
+            else:
+                tell(Tally())
+    except OSError:
+        # Our units are being given to others, or a new run is starting: write nothing more.
+        os._exit(1)
+    crew.order(Halt())
