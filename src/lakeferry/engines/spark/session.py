@@ -28,7 +28,7 @@ class Session:
         self._name = name
         self._context: Any = SparkContext._active_spark_context
         self._is_ours = self._context is None
-        if not self._is_ours:
+        if self._context is not None:
             if master not in (None, self._context.master):
                 raise UsageError(f"a SparkSession on {self._context.master} is running. Leave out the master")
             return
