@@ -71,7 +71,8 @@ def restored(path: str) -> str:
 
 
 def listing_row(tree: int, origin: int, path: str, entry: Entry, kept: bool = True) -> tuple[Any, ...]:
-    return (tree, stored(path), entry.is_dir, origin, kept, *entry[2:11])
+    # sqlite3 looks for an adapter for every bool, but binds an int at once.
+    return (tree, stored(path), 1 if entry.is_dir else 0, origin, 1 if kept else 0, *entry[2:11])
 
 
 def _item(row: Sequence[Any]) -> Item:
@@ -165,6 +166,8 @@ class Plan:
 
     def clashes(self) -> list[Item]:
         """Source entries whose place is held by one of the other kind."""
+        if not self._number("SELECT EXISTS (SELECT 1 FROM target)"):
+            return []  # Spares a first copy a pass over the whole source.
         return list(
             self._listed(
                 f"EXISTS (SELECT 1 FROM target t WHERE {_SAME_PLACE} AND t.is_dir = NOT s.is_dir) "
