@@ -94,7 +94,7 @@ working = together(
         "--workers",
         type=int,
         metavar="N",
-        help="Most transfers open at once.  [default: 16; 4 for load; fewer on local disks]",
+        help="Most transfers open at once.  [default: 16; 4 for load; fewer on local disks, more on Spark]",
     ),
     click.option("--bandwidth", metavar="SIZE", help="Most bytes a second for the whole job, such as 50MiB."),
     click.option(
