@@ -11,6 +11,7 @@ LakeferryError
         TransientError      worth another try
             OverloadError       ... with fewer transfers at once
             UnreachableError    ... and the end of the run if it lasts
+                LoginError          ... at once
 """
 
 from __future__ import annotations
@@ -68,6 +69,10 @@ class OverloadError(TransientError):
 
 class UnreachableError(TransientError):
     pass
+
+
+class LoginError(UnreachableError):
+    """Every call to that server would fail alike, and trying again does not help."""
 
 
 class Stopped(Exception):

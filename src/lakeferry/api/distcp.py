@@ -30,10 +30,11 @@ def distcp(arguments: Sequence[Path], *, watcher: Watcher | None = None) -> Repo
         parsed = parse(words)
         if parsed.help:
             raise UsageError("-help is for the command line")
-        command = Command(parsed, run)
-        if parsed.detach and not parsed.dry_run and DETACHED not in os.environ:
-            run.detach(["distcp", *words], {DETACHED: run.report.run})
-        else:
-            command.perform()
+        with parsed.logins.in_force():
+            command = Command(parsed, run)
+            if parsed.detach and not parsed.dry_run and DETACHED not in os.environ:
+                run.detach(["distcp", *words], {DETACHED: run.report.run})
+            else:
+                command.perform()
 
     return run.perform(work)

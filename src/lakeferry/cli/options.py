@@ -59,6 +59,13 @@ copying = together(
 
 connecting = together(
     click.option(
+        "--keytab", metavar="FILE", help="Log in to Kerberos with this.  [default: the ticket cache]"
+    ),
+    click.option("--ca-file", metavar="FILE", help="Also trust the certificates that this authority signed."),
+    click.option(
+        "--sql-user", metavar="NAME", help="For SQL servers, with the password in LAKEFERRY_SQL_PASSWORD."
+    ),
+    click.option(
         "--source-conf", metavar="DIR", help="The source's Hadoop site files.  [default: HADOOP_CONF_DIR]"
     ),
     click.option(

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 import traceback
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import lakeferry
 from lakeferry.cli import signals
 from lakeferry.cli.display import Display, choose_display
 from lakeferry.errors import LakeferryError
+from lakeferry.net.logins import Logins
 from lakeferry.net.secrets import scrub
 from lakeferry.publishing import files
 from lakeferry.publishing.files import Outputs
@@ -24,16 +25,24 @@ def execute(command: str, arguments: dict[str, Any]) -> int:
     outputs = Outputs(
         arguments.pop("report", ()), arguments.pop("metrics", None), arguments.get("target_conf")
     )
+    logins = Logins(*(arguments.pop(name, None) for name in Logins._fields))
     given = {name: value for name, value in arguments.items() if value is not None}
-    return conduct(command, given, choose_display(as_json, style), outputs)
+    return conduct(command, given, choose_display(as_json, style), outputs, logins)
 
 
 def conduct(
-    command: str, arguments: dict[str, Any], display: Display, outputs: Outputs, recode: Recode | None = None
+    command: str,
+    arguments: dict[str, Any],
+    display: Display,
+    outputs: Outputs,
+    logins: Logins,
+    recode: Recode | None = None,
 ) -> int:
-    function, writable = getattr(lakeferry, command), Outputs()
+    # The logins stay in force for the report too, and the process then ends.
+    function, writable, held = getattr(lakeferry, command), Outputs(), ExitStack()
     try:
         with signals.raised():
+            held.enter_context(logins.in_force())
             outputs.check()
             writable = outputs
             report = function(**arguments, watcher=display)

@@ -11,6 +11,7 @@ from typing import Literal
 from lakeferry.dropin.grammar import Flag, sort_words
 from lakeferry.dropin.usage import USAGE
 from lakeferry.errors import UsageError
+from lakeferry.net.logins import Logins
 
 __all__ = ["USAGE", "Arguments", "Strategy", "parse", "strategy_named"]
 
@@ -60,6 +61,7 @@ class Arguments:
     blocks_per_chunk: int = 0
     listing_threads: int | None = None
     timeout: float | None = None
+    logins: Logins = field(default_factory=Logins)
     engine: str | None = None
     spark_master: str | None = None
     shared_paths: bool = False
@@ -112,6 +114,7 @@ def parse(words: Sequence[str]) -> Arguments:
         blocks_per_chunk=blocks_per_chunk,
         listing_threads=min(threads, _MOST_LISTING_THREADS) if threads > 0 else None,
         timeout=_positive_number(given.get("timeout")),
+        logins=Logins(_text(given.get("keytab")), _text(given.get("ca-file"))),
         engine=_text(given.get("engine")),
         spark_master=_text(given.get("spark-master")),
         shared_paths="shared-paths" in given,

@@ -39,6 +39,8 @@ _OURS = {
     "source-conf": "DIR",
     "target-conf": "DIR",
     "timeout": "SECONDS",
+    "keytab": "FILE",
+    "ca-file": "FILE",
     "engine": "NAME",
     "spark-master": "URL",
     "shared-paths": "",
@@ -54,6 +56,8 @@ _TWO_DASHES = {
     "timeout",
     "engine",
     "spark-master",
+    "keytab",
+    "ca-file",
     "shared-paths",
     "workers",
 }

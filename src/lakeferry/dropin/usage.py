@@ -60,6 +60,8 @@ Only in lakeferry, anywhere before the paths:
   --source-conf DIR    The source's Hadoop site files.  [default: HADOOP_CONF_DIR]
   --target-conf DIR    The target's Hadoop site files.  [default: HADOOP_CONF_DIR]
   --timeout SECONDS    Give up on a silent server.
+  --keytab FILE        Log in to Kerberos with this.  [default: the ticket cache]
+  --ca-file FILE       Also trust the certificates that this authority signed.
   --engine NAME        local or spark.  [default: local]
   --spark-master URL   Such as yarn. -Dmapreduce.job.queuename picks the queue.
   --shared-paths       Executors see local paths as this machine does.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib import resources
 
 from lakeferry.api.arguments import Pairs, Path, choose_engine, pairs, several
@@ -15,6 +16,7 @@ from lakeferry.jobs.model import Entry, Job
 from lakeferry.jobs.running import JobRun
 from lakeferry.jobs.selecting import claims_of, entries_of
 from lakeferry.jobs.steps import Steps, settings_of
+from lakeferry.net.logins import Logins
 from lakeferry.publishing.files import Outputs
 from lakeferry.runs.progress import Watcher
 from lakeferry.runs.report import Report
@@ -41,12 +43,13 @@ def run(
 
     Errors are as in `copy`. An entry that fails does not raise: the report's `tables` and `paths` say how each went.
     """
-    whole, outputs = Run("run", watcher), Outputs()
+    whole, outputs, held = Run("run", watcher), Outputs(), ExitStack()
 
     def work() -> None:
         nonlocal outputs
         whole.report.dry_run = dry_run
         read, entries = _prepare(whole, job, values, only, source_conf, target_conf, timeout)
+        held.enter_context(Logins(**read.security.model_dump()).in_force())
         limits, at_source, at_target = read.limits, settings_of(read.source), settings_of(read.target)
         choice = choose_engine(
             engine or limits.engine,
@@ -67,7 +70,8 @@ def run(
     try:
         return whole.perform(work)
     finally:
-        outputs.publish(whole.report)
+        with held:
+            outputs.publish(whole.report)
 
 
 def check(
@@ -89,8 +93,9 @@ def check(
         read, entries = _prepare(whole, job, values, only, source_conf, target_conf, timeout)
         at_source, at_target = settings_of(read.source), settings_of(read.target)
         choose_engine(read.limits.engine, None, None, read.limits.timeout, read.limits.spark_master, False)
-        claims_of(read, entries, at_target)
-        Checker(read, at_source, at_target, whole).perform(entries)
+        with Logins(**read.security.model_dump()).in_force():
+            claims_of(read, entries, at_target)
+            Checker(read, at_source, at_target, whole).perform(entries)
 
     return whole.perform(work)
 

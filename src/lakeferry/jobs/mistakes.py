@@ -18,6 +18,7 @@ _SECTIONS: dict[str | int, type[model.Section]] = {
     "source": model.Source,
     "target": model.Target,
     "limits": model.Limits,
+    "security": model.Security,
     "output": model.Output,
     "defaults": model.Defaults,
     "table": model.Table,

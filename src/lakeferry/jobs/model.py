@@ -116,6 +116,13 @@ class Limits(Section):
     shared_paths: Flag = _key("Spark's executors see local paths as this machine does.", False)
 
 
+class Security(Section):
+    keytab: Place | None = _key("Log in to Kerberos with this. Default: the ticket cache.")
+    ca_file: Place | None = _key("Also trust the certificates that this authority signed.")
+    sql_user: str | None = _key("For HiveServer2, Impala and Phoenix.")
+    sql_password: str | None = _key("Write it as ${env:NAME}.")
+
+
 class Output(Section):
     report: Annotated[list[File], BeforeValidator(_listed, str | list[str])] = _key(
         "Files for the report, on any store. One that ends in .html is a page.", []
@@ -216,6 +223,7 @@ class Job(Section):
     source: Source = Field(default_factory=Source)
     target: Target = Field(default_factory=Target)
     limits: Limits = Field(default_factory=Limits)
+    security: Security = Field(default_factory=Security)
     output: Output = Field(default_factory=Output)
     defaults: Defaults = Field(default_factory=Defaults)
     table: list[Table] = []

@@ -18,6 +18,7 @@ from urllib.parse import unquote, urlsplit
 
 from lakeferry.errors import OperationError, OverloadError, TransientError, UnreachableError
 from lakeferry.net.deadline import no_answer
+from lakeferry.net.logins import tls_context
 
 PIECE = 1 << 18
 
@@ -121,7 +122,7 @@ class Http:
         except ssl.SSLCertVerificationError as error:
             raise OperationError(
                 f"the certificate of {origin} is not trusted ({error.verify_message}). "
-                "Name its authority's file in SSL_CERT_FILE"
+                "Name its authority's file with --ca-file"
             ) from None
         except (OSError, ValueError, http.client.InvalidURL) as error:
             raise UnreachableError(
@@ -146,4 +147,4 @@ class Http:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context(cafile=self._ca_file)
+        return tls_context(self._ca_file)

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from lakeferry.errors import OverloadError, Stopped, TransientError, UnreachableError
+from lakeferry.errors import LoginError, OverloadError, Stopped, TransientError, UnreachableError
 
 T = TypeVar("T")
 
@@ -28,6 +28,8 @@ def pause_before(attempt: int) -> float:
 
 
 def _attempts_allowed(error: TransientError, patient: bool) -> int:
+    if isinstance(error, LoginError):
+        return 1
     if isinstance(error, UnreachableError):
         waited_already = isinstance(error.__cause__, TimeoutError)
         return (

@@ -129,6 +129,10 @@ class Store(ABC):
         """The path as users write it."""
         return f"{self.spec.scheme}://{self.spec.authority}{path}"
 
+    def delegated_spec(self) -> StoreSpec:
+        """For a machine that lacks our logins."""
+        return self.spec
+
     def canonical(self, path: str) -> str:
         """The same for all spellings of one path."""
         return path

@@ -5,15 +5,18 @@ from __future__ import annotations
 import base64
 import getpass
 import os
+import threading
 import time
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from lakeferry.errors import NotFoundError, OperationError, StillOpenError, TransientError
 from lakeferry.hadoop.addresses import join, parent
+from lakeferry.net.retry import retrying
 from lakeferry.stores import posix
 from lakeferry.stores.contract import (
     UNAVAILABLE,
@@ -29,6 +32,7 @@ from lakeferry.stores.contract import (
     StoreSpec,
     not_utf8,
 )
+from lakeferry.stores.delegation import SENT_TOKEN, find_token
 from lakeferry.units import MIB, parse_size
 
 if TYPE_CHECKING:
@@ -39,6 +43,8 @@ MILLISECOND = 1_000_000
 CONCAT_QUERY_BYTES = 6000
 # Seconds for which we remember whether a directory has a default ACL.
 ACL_MEMORY = 2
+# Seconds. A token lasts a day by default, and a new one needs no renewer.
+TOKEN_USED_FOR = 3600
 _LATEST_TIME = ((1 << 63) - 1) // MILLISECOND
 
 
@@ -62,6 +68,8 @@ class HadoopStore(Store):
         super().__init__(spec)
         self.settings = dict(spec.settings)
         self.user = self.settings.get("env.HADOOP_USER_NAME") or getpass.getuser()
+        self.token = find_token(self.settings, spec.authority)
+        self._delegated = lru_cache(maxsize=1)(self._delegate)
         self._has_default_acl = lru_cache(maxsize=1024)(self._ask_for_default_acl)
         mask = self.settings.get("fs.permissions.umask-mode", "")
         self.umask = int(mask, 8) if mask and set(mask) <= set("01234567") else 0o022
@@ -85,6 +93,21 @@ class HadoopStore(Store):
             if isinstance(error, NotFoundError) or "is not a directory" in str(error):
                 return None
             raise
+
+    def delegated_spec(self) -> StoreSpec:
+        is_secured = self.settings.get("hadoop.security.authentication", "").lower() == "kerberos"
+        return (
+            self._delegated(int(time.monotonic() / TOKEN_USED_FOR)) if is_secured or self.token else self.spec
+        )
+
+    def _delegate(self, period: int) -> StoreSpec:
+        if self.token:
+            text = self.token.in_url()
+        else:
+            web = self.require_web("delegation tokens for executors")
+            answer = retrying(lambda: web.call("GET", "/", "GETDELEGATIONTOKEN"), threading.Event())
+            text = answer["Token"]["urlString"]
+        return replace(self.spec, settings=(*self.spec.settings, (SENT_TOKEN, text)))
 
     def require_web(self, purpose: str) -> WebClient:
         if self.web is None:

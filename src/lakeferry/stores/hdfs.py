@@ -13,10 +13,18 @@ from typing import TYPE_CHECKING, Any, cast
 
 from hdfs_native import AclEntry, Client, FileReader, FileStatus, TrashNotEnabledError, WriteOptions
 
-from lakeferry.errors import NotFoundError, OperationError, OverloadError, TransientError, UnreachableError
+from lakeferry.errors import (
+    LoginError,
+    NotFoundError,
+    OperationError,
+    OverloadError,
+    TransientError,
+    UnreachableError,
+)
 from lakeferry.hadoop import namenodes
 from lakeferry.hadoop.addresses import base_name, parent
 from lakeferry.net.deadline import Deadline
+from lakeferry.net.kerberos import way_out
 from lakeferry.net.retry import retrying
 from lakeferry.stores.contract import Attributes, Chunks, Entry, NewFile, StoreSpec
 from lakeferry.stores.hadoop_store import MILLISECOND, HadoopStore, nanoseconds
@@ -70,9 +78,7 @@ class _Call(Deadline):
         if isinstance(error, FileExistsError | IsADirectoryError | ValueError):
             return OperationError(f"{address}: {text.splitlines()[0][:300]}")
         if "GSSAPI" in text or "SASL" in text:
-            return OperationError(
-                f"cannot log in to {self._store.name}: {text[:300]}. Get a ticket with kinit"
-            )
+            return LoginError(f"cannot log in to {self._store.name}: {text[:300]}. {way_out(text)}")
         if self._moves_data:
             return OverloadError(f"{address}: {_DATANODE_TROUBLE} ({text[:200]})")
         if isinstance(error, OSError):
@@ -113,7 +119,9 @@ class HdfsStore(HadoopStore):
         host = namenodes.split_host(self.spec.authority, 0)[0]
         origins = known or [f"{scheme}://{host}:{namenodes.WEB_PORTS[scheme]}"]
         try:
-            probe = WebClient(origins, self.user, self.spec.timeout if known else PROBE_TIMEOUT, self.name)
+            probe = WebClient(
+                origins, self.user, self.spec.timeout if known else PROBE_TIMEOUT, self.name, self.token
+            )
             ask = partial(probe.call, "GET", "/", "GETFILESTATUS")
             root = (retrying(ask, threading.Event(), patient=False) if known else ask())["FileStatus"]
         except OperationError:
@@ -123,7 +131,7 @@ class HdfsStore(HadoopStore):
         # A guess could have reached another cluster's NameNode on that host.
         ours = self.stat("/")
         same = ours is not None and ours.mtime == nanoseconds(root["modificationTime"])
-        return WebClient(origins, self.user, self.spec.timeout, self.name) if same else None
+        return WebClient(origins, self.user, self.spec.timeout, self.name, self.token) if same else None
 
     def why_unchecked(self) -> str:
         return (

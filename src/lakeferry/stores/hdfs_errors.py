@@ -4,7 +4,14 @@ from __future__ import annotations
 
 import re
 
-from lakeferry.errors import NotFoundError, OperationError, OverloadError, TransientError, UnreachableError
+from lakeferry.errors import (
+    LoginError,
+    NotFoundError,
+    OperationError,
+    OverloadError,
+    TransientError,
+    UnreachableError,
+)
 
 _NAME_TOO_LONG = "HDFS cannot hold that name"
 _QUOTA = "Free some space or raise the quota, and run again"
@@ -12,6 +19,7 @@ _BY_CLASS: dict[str, tuple[type[OperationError], str]] = {
     "FileNotFoundException": (NotFoundError, ""),
     "AccessControlException": (OperationError, "Check its permissions, and HADOOP_USER_NAME"),
     "AuthorizationException": (OperationError, ""),
+    "InvalidToken": (LoginError, "Get a new delegation token"),
     "SecurityException": (OperationError, ""),
     "NSQuotaExceededException": (OperationError, _QUOTA),
     "DSQuotaExceededException": (OperationError, _QUOTA),

@@ -12,6 +12,7 @@ from functools import cache, lru_cache
 from lakeferry.errors import UsageError
 from lakeferry.hadoop.addresses import Address, parse_address
 from lakeferry.net.secrets import conceal_setting
+from lakeferry.net.travel import leaves_machine
 from lakeferry.stores.contract import Location, Store, StoreSpec
 
 Settings = Callable[[], Mapping[str, str]]
@@ -102,5 +103,8 @@ def _open(spec: StoreSpec) -> Store:
     module, opener, _, _ = _KINDS[spec.scheme]
     store: Store = getattr(importlib.import_module(f"lakeferry.stores.{module}"), opener)(spec)
     # In a unit of work a store travels as its spec, and is opened anew where the unit arrives.
-    copyreg.pickle(type(store), lambda sent: (open_store, (sent.spec,)))
+    copyreg.pickle(
+        type(store),
+        lambda sent: (open_store, (sent.delegated_spec() if leaves_machine.get() else sent.spec,)),
+    )
     return store

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
-from lakeferry.errors import OperationError, OverloadError, TransientError, UnreachableError
-from lakeferry.net.http import Http, Response
+from lakeferry.errors import LoginError, OperationError, OverloadError, TransientError, UnreachableError
+from lakeferry.hadoop.tokens import Token
+from lakeferry.net.http import Response
+from lakeferry.net.negotiating import NegotiatingHttp
 from lakeferry.stores.hdfs_errors import from_java
 
 Parameters = str | int | None | Sequence[str]
@@ -17,12 +19,14 @@ Parameters = str | int | None | Sequence[str]
 class WebClient:
     """`origins` are the NameNodes of one name service. Calls go to whichever is active."""
 
-    def __init__(self, origins: Sequence[str], user: str, timeout: float, name: str) -> None:
+    def __init__(
+        self, origins: Sequence[str], user: str, timeout: float, name: str, token: Token | None = None
+    ) -> None:
         self.origins = list(origins)
         self._active = 0
-        self._user = user
+        self._login = {"delegation": token.in_url()} if token else {"user.name": user}
         self._name = name
-        self._http = Http(timeout)
+        self._http = NegotiatingHttp(timeout)
 
     def call(self, method: str, path: str, operation: str, **parameters: Parameters) -> Any:
         """The decoded answer, from the DataNode if the NameNode points at one."""
@@ -59,7 +63,7 @@ class WebClient:
     def _ask_namenode(self, method: str, path: str, operation: str, given: dict[str, Parameters]) -> Response:
         # In Python a parameter's name cannot hold the dot that WebHDFS has in `xattr.name`.
         named = {name.replace("_", "."): value for name, value in given.items() if value is not None}
-        query = urlencode({"op": operation, "user.name": self._user, **named}, doseq=True, quote_via=quote)
+        query = urlencode({"op": operation, **self._login, **named}, doseq=True, quote_via=quote)
         first, last = self._active, len(self.origins) - 1
         for step in range(last + 1):
             index = (first + step) % len(self.origins)
@@ -115,5 +119,5 @@ class WebClient:
     def _not_webhdfs(self, response: Response) -> OperationError:
         origin = self.origins[self._active]
         if response.status == 401:
-            return OperationError(f"{origin} wants a Kerberos login, which lakeferry cannot do over WebHDFS")
+            return LoginError(f"{origin} refused our login. Check the ticket with klist, or pass --keytab")
         return OperationError(f"{origin} does not answer as WebHDFS (HTTP {response.status}). Check the port")

@@ -27,7 +27,7 @@ class WebHdfsStore(HadoopStore):
         else:
             host, port = namenodes.split_host(spec.authority, namenodes.WEB_PORTS[scheme])
             origins = [f"{scheme}://{host}:{port}"]
-        self._web = WebClient(origins, self.user, spec.timeout, self.address(""))
+        self._web = WebClient(origins, self.user, spec.timeout, self.address(""), self.token)
 
     @property
     def web(self) -> WebClient:

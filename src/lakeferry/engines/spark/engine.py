@@ -20,6 +20,7 @@ from lakeferry.engines.spark.line import Line
 from lakeferry.engines.spark.session import Session
 from lakeferry.engines.spark.task import Beat, Dismissed, Task, Welcome
 from lakeferry.errors import OperationError, RefusedError, Stopped, UnreachableError
+from lakeferry.net.travel import leaves_machine
 from lakeferry.runs.report import SparkReport
 from lakeferry.runs.run import Run
 
@@ -211,9 +212,7 @@ class SparkEngine(Dispatcher):
             self._tasks.append(task)
             self._posts.append(task)
             self._spark.tasks += 1
-            task.outbox.put(
-                Welcome({name: os.environ[name] for name in ["HADOOP_USER_NAME"] if name in os.environ})
-            )
+            task.outbox.put(Welcome.from_here())
             self._dismiss(task) if self._closed else self._hear(task, Ready())
         try:
             while True:
@@ -231,6 +230,7 @@ class SparkEngine(Dispatcher):
             line.close()
 
     def _send(self, line: Line, task: _Task) -> None:
+        leaves_machine.set(True)
         try:
             while True:
                 line.send(order := task.outbox.get())

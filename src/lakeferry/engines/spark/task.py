@@ -8,12 +8,14 @@ import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import lakeferry
 from lakeferry.engines.contract import Tally
 from lakeferry.engines.crew import Crew, Event, Halt, Lost
 from lakeferry.engines.spark.line import Line
+from lakeferry.net import logins
 from lakeferry.net.deadline import overdue_call
 
 
@@ -26,6 +28,14 @@ class Welcome(NamedTuple):
     """Libraries read some of their settings only from the environment."""
 
     environment: Mapping[str, str]
+
+    @classmethod
+    def from_here(cls) -> Welcome:
+        names = ("HADOOP_USER_NAME", logins.SQL_USER, logins.SQL_PASSWORD)
+        environment = {name: os.environ[name] for name in names if name in os.environ}
+        if file := os.environ.get(logins.CA_FILE):
+            environment[logins.CA_TEXT] = Path(file).read_text("ascii", "ignore")
+        return cls(environment)
 
 
 class Beat(NamedTuple):

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from lakeferry.errors import (
     LakeferryError,
+    LoginError,
     OperationError,
     OverloadError,
     TransientError,
@@ -19,6 +20,8 @@ from lakeferry.errors import (
 )
 from lakeferry.hadoop.addresses import parse_address
 from lakeferry.net.http import Http
+from lakeferry.net.logins import SQL_PASSWORD
+from lakeferry.net.negotiating import NegotiatingHttp
 from lakeferry.phoenix.avatica import values
 from lakeferry.phoenix.protobuf import Malformed, Message, field
 
@@ -68,8 +71,8 @@ class Connection:
 
     def __init__(self, endpoint: Endpoint, *, auto_commit: bool) -> None:
         self._endpoint, self._auto_commit = endpoint, auto_commit
-        self._http = Http(endpoint.timeout)
-        self._slow_http = Http(endpoint.timeout * PATIENCE)
+        self._http = NegotiatingHttp(endpoint.timeout, offers_password=True)
+        self._slow_http = NegotiatingHttp(endpoint.timeout * PATIENCE, offers_password=True)
         self._id = b""
         self._statements: dict[str, Message] = {}
 
@@ -164,7 +167,9 @@ class Connection:
         )
         response = (http or self._http).send("POST", origin, self._endpoint.path, _HEADERS, body)
         if response.status in (401, 403):
-            raise OperationError(f"{origin} refused our login (HTTP {response.status})")
+            raise LoginError(
+                f"{origin} refused our login (HTTP {response.status}). Check the ticket, or --sql-user and {SQL_PASSWORD}"
+            )
         if response.status in (429, 502, 503, 504):
             raise OverloadError(f"{origin} is not available (HTTP {response.status})")
         wrapper = Message(response.data)
