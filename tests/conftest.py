@@ -27,6 +27,16 @@ SERVERS = {
         folder, 3, "query", settings={"dfs.blocksize": 2 << 20, "dfs.replication": 2}
     ),
     "hdfs_tight": lambda folder: HdfsCluster(folder, settings={"dfs.datanode.max.transfer.threads": 4}),
+    "hdfs_secured": lambda folder: HdfsCluster(
+        folder,
+        1,
+        kerberos=True,
+        settings={
+            "dfs.blocksize": 1 << 20,
+            "hadoop.rpc.protection": "privacy",
+            "dfs.data.transfer.protection": "privacy",
+        },
+    ),
     "minio": Minio,
     "phoenix": PhoenixServer,
     "phoenix_mapped": lambda folder: PhoenixServer(folder, namespace_mapping=True),

@@ -60,7 +60,8 @@ _kept: list[defaultdict[str, list[Any]]] = []
 @contextmanager
 def reusing_connections() -> Iterator[None]:
     """For a job of many tables. A metastore spends more on a new connection than on most calls."""
-    _kept.append(idle := defaultdict(list))
+    idle: defaultdict[str, list[Any]] = defaultdict(list)
+    _kept.append(idle)
     try:
         yield
     finally:

@@ -29,11 +29,14 @@ class NegotiatingHttp(Http):
         body: bytes | Iterable[bytes] | None = None,
         *,
         stream: bool = False,
+        claim: str = "",
     ) -> Response:
+        """`claim` ends the target for a server that asks for no login, and takes our word for who we are."""
         for _ in range(3):
             cookie = self._cookies.get(origin)
             proof = {"Cookie": cookie} if cookie else self._authorization(origin)
-            response = super().send(method, origin, target, {**(headers or {}), **proof}, body, stream=stream)
+            whole = target if proof else target + claim
+            response = super().send(method, origin, whole, {**(headers or {}), **proof}, body, stream=stream)
             if response.status != 401 or "Authorization" in proof or not isinstance(body, bytes | None):
                 break
             _ = response.data

@@ -24,7 +24,8 @@ class WebClient:
     ) -> None:
         self.origins = list(origins)
         self._active = 0
-        self._login = {"delegation": token.in_url()} if token else {"user.name": user}
+        self._login = {"delegation": token.in_url()} if token else {}
+        self._claim = "" if token else f"&user.name={quote(user, safe='')}"
         self._name = name
         self._http = NegotiatingHttp(timeout)
 
@@ -68,7 +69,9 @@ class WebClient:
         for step in range(last + 1):
             index = (first + step) % len(self.origins)
             try:
-                response = self._http.send(method, self.origins[index], f"/webhdfs/v1{quote(path)}?{query}")
+                response = self._http.send(
+                    method, self.origins[index], f"/webhdfs/v1{quote(path)}?{query}", claim=self._claim
+                )
                 self._raise_for(response, path)
             except UnreachableError:
                 if step == last:

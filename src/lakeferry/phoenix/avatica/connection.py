@@ -168,7 +168,7 @@ class Connection:
         response = (http or self._http).send("POST", origin, self._endpoint.path, _HEADERS, body)
         if response.status in (401, 403):
             raise LoginError(
-                f"{origin} refused our login (HTTP {response.status}). Check the ticket, or --sql-user and {SQL_PASSWORD}"
+                f"{origin} refused our login (HTTP {response.status}). Check klist, or {SQL_PASSWORD}"
             )
         if response.status in (429, 502, 503, 504):
             raise OverloadError(f"{origin} is not available (HTTP {response.status})")
