@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from testbed.certificate import STORE_PASSWORD, Certificate
 from testbed.server import JavaServer, ServerError, loopback_http
 
 START = Path(__file__).parent / "phoenix" / "start"
@@ -30,6 +31,26 @@ def expiry(connections: int | None = None, statements: int | None = None) -> dic
         if seconds is not None:
             settings |= {f"avatica.{cache}.expiryduration": seconds, f"avatica.{cache}.expiryunit": "SECONDS"}
     return settings
+
+
+def spnego(kerberos: Mapping[str, str]) -> dict[str, str | int]:
+    """The settings of an endpoint that wants a ticket. `kerberos` is from a secured cluster's `ready`."""
+    return {
+        "testbed.security.principal": f"HTTP/localhost@{kerberos['user'].partition('@')[2]}",
+        "testbed.security.keytab": kerberos["keytab"],
+        "testbed.security.krb5": kerberos["krb5_conf"],
+    }
+
+
+def tls_and_password(certificate: Certificate, user: str, password: str) -> dict[str, str | int]:
+    """The settings of an HTTPS endpoint that knows one user."""
+    users = certificate.store.with_name("phoenix-users.properties")
+    users.write_text(f"{user}: {password},users\n")
+    return {
+        "testbed.security.users": str(users),
+        "testbed.security.keystore": str(certificate.store),
+        "testbed.security.storepass": STORE_PASSWORD,
+    }
 
 
 class PhoenixServer(JavaServer):

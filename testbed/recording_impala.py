@@ -3,6 +3,8 @@
 import contextlib
 import socket
 import socketserver
+import ssl
+import struct
 import threading
 import uuid
 from typing import Any, Self
@@ -12,10 +14,13 @@ from impala._thrift_gen.ImpalaService.ttypes import TCloseImpalaOperationResp
 from impala._thrift_gen.TCLIService import ttypes
 from thrift.protocol.TBinaryProtocol import TBinaryProtocol
 from thrift.transport.TSocket import TSocket
-from thrift.transport.TTransport import TBufferedTransport, TTransportException
+from thrift.transport.TTransport import TBufferedTransport, TFramedTransport, TTransportException
+
+from testbed.certificate import Certificate
 
 HOST = "127.0.0.1"
 POLL_SECONDS = 0.02
+SASL_START, SASL_BAD, SASL_ERROR, SASL_COMPLETE = 1, 3, 4, 5
 SUCCESS = ttypes.TStatus(ttypes.TStatusCode.SUCCESS_STATUS)
 REFUSAL = ttypes.TStatus(ttypes.TStatusCode.ERROR_STATUS, errorMessage="the catalog is not available")
 
@@ -63,28 +68,62 @@ class _Service:
         return ttypes.TCloseSessionResp(SUCCESS)
 
 
+def _accepts_login(transport: Any, user: str, password: str) -> bool:
+    """The server's half of SASL PLAIN."""
+
+    def answer(status: int, text: bytes = b"") -> bool:
+        transport.write(struct.pack(">BI", status, len(text)) + text)
+        return status == SASL_COMPLETE
+
+    status, size = struct.unpack(">BI", transport.readAll(5))
+    if status != SASL_START:
+        return answer(SASL_ERROR, b"Invalid status")
+    if transport.readAll(size) != b"PLAIN":
+        return answer(SASL_BAD, b"Unsupported mechanism type")
+    _, size = struct.unpack(">BI", transport.readAll(5))
+    if transport.readAll(size).decode().split("\0")[1:] != [user, password]:
+        return answer(SASL_BAD, b"Password verification failed")
+    return answer(SASL_COMPLETE)
+
+
 class _Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
 
-    def __init__(self, service: _Service) -> None:
+    def __init__(
+        self, service: _Service, certificate: Certificate | None, login: tuple[str, str] | None
+    ) -> None:
         super().__init__((HOST, 0), socketserver.BaseRequestHandler)
         self._processor = ImpalaHiveServer2Service.Processor(service)
+        self._login = login
+        self._tls = None
+        if certificate:
+            self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            self._tls.load_cert_chain(certificate.pem, certificate.key)
 
     def finish_request(self, request: socket.socket, client_address: object) -> None:
-        transport = TSocket()
-        transport.setHandle(request)
-        protocol = TBinaryProtocol(TBufferedTransport(transport))
-        with contextlib.suppress(TTransportException):  # The client has left.
+        with (
+            contextlib.suppress(TTransportException, OSError),  # The client has left.
+            self._tls.wrap_socket(request, server_side=True) if self._tls else request as connection,
+        ):
+            transport = TSocket()
+            transport.setHandle(connection)
+            if self._login and not _accepts_login(transport, *self._login):
+                return
+            protocol = TBinaryProtocol((TFramedTransport if self._login else TBufferedTransport)(transport))
             while True:
                 self._processor.process(protocol, protocol)
 
 
 class RecordingImpala:
-    """While `failing` is true, statements are refused. `statements` has those too."""
+    """While `failing` is true, statements are refused. `statements` has those too.
 
-    def __init__(self) -> None:
+    `certificate` turns on TLS, and `login` is the one user with the password.
+    """
+
+    def __init__(self, certificate: Certificate | None = None, login: tuple[str, str] | None = None) -> None:
         self.statements: list[str] = []
         self.failing = False
+        self._security = certificate, login
 
     @property
     def address(self) -> str:
@@ -92,7 +131,7 @@ class RecordingImpala:
         return f"{HOST}:{self._server.server_address[1]}"
 
     def __enter__(self) -> Self:
-        self._server = _Server(_Service(self))
+        self._server = _Server(_Service(self), *self._security)
         threading.Thread(target=self._server.serve_forever, args=(POLL_SECONDS,), daemon=True).start()
         return self
 

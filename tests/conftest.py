@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from lakeferry.hadoop.configuration import Configuration
 from testbed.hdfs_cluster import HdfsCluster
+from testbed.hive_secured import PROXY_USER
 from testbed.hive_server import HiveServer
 from testbed.minio import Minio
 from testbed.phoenix_server import PhoenixServer
@@ -33,6 +34,7 @@ SERVERS = {
         kerberos=True,
         settings={
             "dfs.blocksize": 1 << 20,
+            **PROXY_USER,
             "hadoop.rpc.protection": "privacy",
             "dfs.data.transfer.protection": "privacy",
         },

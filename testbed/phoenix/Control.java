@@ -33,6 +33,9 @@ final class Control {
 
   /** Returns the URL of a new endpoint. */
   String open(Map<String, String> settings) throws Exception {
+    if (queryServer && Endpoint.isSecured(settings)) {
+      throw new IllegalArgumentException("only the Avatica endpoint can be secured");
+    }
     Endpoint endpoint = queryServer ? new QueryServerEndpoint(jdbc, settings) : new Endpoint(jdbc, settings);
     endpoint.start();
     endpoints.put(endpoint.url(), endpoint);

@@ -1,3 +1,4 @@
+import java.io.File;
 import java.util.List;
 import java.util.Map;
 import java.util.Properties;
@@ -19,6 +20,8 @@ class Endpoint {
     jetty.setStopTimeout(0); // A stop stands for a crash, so requests get no time to finish.
   };
 
+  private static final String SECURITY = "testbed.security.";
+
   final String jdbc;
   final Properties settings = new Properties();
   int port;
@@ -30,11 +33,17 @@ class Endpoint {
   }
 
   String url() {
-    return "http://" + PhoenixLauncher.LOOPBACK + ":" + port;
+    // The certificate and the principal are both for the name.
+    String host = isSecured(settings) ? "localhost" : PhoenixLauncher.LOOPBACK;
+    return (settings.containsKey(SECURITY + "keystore") ? "https://" : "http://") + host + ":" + port;
+  }
+
+  static boolean isSecured(Map<?, ?> settings) {
+    return settings.keySet().stream().anyMatch(key -> key.toString().startsWith(SECURITY));
   }
 
   synchronized void start() throws Exception {
-    server = new HttpServer.Builder<Server>()
+    server = secured(new HttpServer.Builder<Server>())
         .withHandler(new LocalService(new JdbcMeta(jdbc, settings)), Serialization.PROTOBUF)
         .withServerCustomizers(List.of(ON_LOOPBACK), Server.class)
         .withPort(port)
@@ -45,5 +54,24 @@ class Endpoint {
 
   synchronized void stop() {
     server.stop();
+  }
+
+  private HttpServer.Builder<Server> secured(HttpServer.Builder<Server> builder) {
+    if (security("principal") != null) {
+      System.setProperty("java.security.krb5.conf", security("krb5"));
+      builder.withSpnego(security("principal")).withAutomaticLogin(new File(security("keytab")));
+    }
+    if (security("users") != null) {
+      builder.withBasicAuthentication(security("users"), new String[] {"users"});
+    }
+    if (security("keystore") != null) {
+      File store = new File(security("keystore"));
+      builder.withTLS(store, security("storepass"), store, security("storepass"));
+    }
+    return builder;
+  }
+
+  private String security(String key) {
+    return settings.getProperty(SECURITY + key);
   }
 }
