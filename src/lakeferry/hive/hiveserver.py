@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from lakeferry.errors import OperationError, TransientError
 from lakeferry.hive import ddl, marks
+from lakeferry.hive.access import Login
 from lakeferry.hive.definitions import has_other_shape, is_statistic, same_place
 from lakeferry.hive.kinds import VIEW, owns_files
 from lakeferry.hive.names import partition_name, partition_values
@@ -21,6 +22,8 @@ T = TypeVar("T")
 PORT = 10000
 BATCH = 200
 
+# Even without authentication, HiveServer2 expects a user and a password.
+_LOGINS = [Login.PASSWORD, Login.KERBEROS]
 _OPENING = (
     # Otherwise ${...} is replaced even inside a quoted value.
     "SET hive.variable.substitute=false",
@@ -35,7 +38,7 @@ class HiveServer:
 
     def __init__(self, address: str, timeout: float, stop: threading.Event) -> None:
         self._session = Session(
-            address.removeprefix("hive2://").rstrip("/"), PORT, "PLAIN", _OPENING, timeout, stop
+            address.removeprefix("hive2://"), PORT, "hive", _LOGINS, _OPENING, timeout, stop
         )
         self._run = self._session.run
         self.address = f"hive2://{self._session.address}"

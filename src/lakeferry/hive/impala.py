@@ -7,6 +7,8 @@ from enum import IntEnum
 
 from lakeferry.errors import OperationError
 from lakeferry.hive import sql
+from lakeferry.hive.access import Login
+from lakeferry.net.logins import sql_login
 
 PORT = 21050
 
@@ -21,7 +23,8 @@ class Change(IntEnum):
 
 class Impala:
     def __init__(self, address: str, timeout: float, stop: threading.Event) -> None:
-        self._session = sql.Session(address, PORT, "NOSASL", (), timeout, stop)
+        logins = [Login.NONE, *([Login.PASSWORD] if sql_login()[1] else []), Login.KERBEROS]
+        self._session = sql.Session(address, PORT, "impala", logins, (), timeout, stop)
 
     def close(self) -> None:
         self._session.close()

@@ -12,6 +12,7 @@ from lakeferry.copying.mirroring import Mirror
 from lakeferry.copying.planning import allows_deleting
 from lakeferry.errors import OperationError, RefusedError, UnreachableError
 from lakeferry.hive import definitions
+from lakeferry.hive.access import without_options
 from lakeferry.hive.cargo import Cargo, carry, check_in_place
 from lakeferry.hive.catalog import Catalog
 from lakeferry.hive.context import Context
@@ -42,6 +43,7 @@ def select_tables(source: Metastore, patterns: Sequence[TablePattern]) -> list[N
 
 
 def claim_on(metastore: str, replicas: TablePattern) -> Claim:
+    metastore = without_options(metastore)
     return Claim(f"{replicas} at {metastore}", "hive", [metastore.rstrip("/").lower(), *replicas])
 
 

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import getpass
 import logging
-import os
 import re
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from lakeferry.errors import OperationError, TransientError, UnreachableError, UsageError
+from lakeferry.errors import LoginError, OperationError, TransientError, UnreachableError, UsageError
 from lakeferry.hadoop.namenodes import split_host
+from lakeferry.hive.access import Login, access_of, without_options
+from lakeferry.hive.dialing import OPTIONS_HINT, Dialer
 from lakeferry.hive.thrift_client import PATIENCE
 from lakeferry.net.deadline import Deadline
+from lakeferry.net.logins import sql_login
 from lakeferry.net.retry import retrying
 
 # Both libraries log every failure, with a traceback, before they raise it.
@@ -43,16 +44,20 @@ class Session:
         self,
         address: str,
         port: int,
-        login: str,
+        service: str,
+        logins: list[Login],
         opening: Sequence[str],
         timeout: float,
         stop: threading.Event,
     ) -> None:
+        access = access_of(address)
+        address = without_options(address).removesuffix("/default").rstrip("/")
         if not re.fullmatch(r"[\w.-]+(:\d{1,5})?", address):
             raise UsageError(f"a server's address looks like HOST:{port}, with no user or password")
         self.host, self.port = split_host(address, port)
         self.address = f"{self.host}:{self.port}"
-        self._login, self._opening, self._timeout, self._stop = login, opening, timeout, stop
+        self._dialer = Dialer(self.address, access, service, logins, timeout * PATIENCE)
+        self._opening, self._timeout, self._stop = opening, timeout, stop
         self._connection: Any = None
         self._cursor: Any = None
 
@@ -67,22 +72,13 @@ class Session:
         return retrying(lambda: self._run_once(statements), self._stop, patient=False)
 
     def _run_once(self, statements: Sequence[str]) -> list[Any]:
-        from impala import dbapi, error
+        from impala import error
 
         connected = self._cursor is not None
         try:
             if not connected:
-                user = os.environ.get("HADOOP_USER_NAME") or getpass.getuser()
-                self._connection = dbapi.connect(
-                    self.host,
-                    self.port,
-                    timeout=self._timeout * PATIENCE,
-                    auth_mechanism=self._login,
-                    user=user,
-                    retries=1,
-                )
                 with Deadline(self.address, self._timeout):
-                    self._cursor = self._connection.cursor(user=user)
+                    self._connection, self._cursor = self._dialer.dial(self.host, self.port, _open_cursor)
                 connected = True
                 for opening in self._opening:
                     self._cursor.execute(opening)
@@ -94,12 +90,18 @@ class Session:
                 raise OperationError(
                     f"{self.address} refused a statement: {' '.join(str(refusal).split())[:600]}"
                 ) from None
+        except LoginError:
+            raise
         except Exception:
             # Sockets, Thrift and SASL each have errors of their own for a lost connection.
             pass
         self.close()
         if connected:
             raise TransientError(f"the connection to {self.address} broke")
-        raise UnreachableError(
-            f"cannot connect to {self.address}. Check the address, and that it needs no login"
-        )
+        raise UnreachableError(f"cannot connect to {self.address}. Check that it is up, and {OPTIONS_HINT}")
+
+
+def _open_cursor(protocol: Any) -> Any:
+    from impala.hiveserver2 import HiveServer2Connection, HS2Service, ThriftClient
+
+    return HiveServer2Connection(HS2Service(ThriftClient(protocol), retries=1)).cursor(user=sql_login()[0])

@@ -11,14 +11,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from thrift.protocol.TBinaryProtocol import TBinaryProtocolAccelerated
 from thrift.Thrift import TApplicationException, TException, TMessageType
-from thrift.transport.TSocket import TSocket
-from thrift.transport.TTransport import TBufferedTransport
 
 from lakeferry.errors import OperationError, TransientError, UnreachableError, UsageError
 from lakeferry.hadoop.addresses import parse_address
 from lakeferry.hadoop.namenodes import split_host
+from lakeferry.hive.access import Access, Login, access_of, without_options
+from lakeferry.hive.dialing import BROKEN, OPTIONS_HINT, Dialer, NotListening
 from lakeferry.hive.wire import TEXT, TEXTS, Kind, one, record
 from lakeferry.net.deadline import no_answer
 from lakeferry.net.retry import retrying
@@ -54,7 +53,7 @@ def call(name: str, arguments: Sequence[Kind], result: Kind | None, *faults: str
 _SET_USER = call("set_ugi", [TEXT, TEXTS], TEXTS)
 
 
-_kept: list[defaultdict[str, list[Any]]] = []
+_kept: list[defaultdict[tuple[str, Access], list[Any]]] = []
 
 
 @contextmanager
@@ -74,11 +73,14 @@ class ThriftClient:
     """One connection, to the first of several servers that answers. Not for two threads at once."""
 
     def __init__(self, address: str, timeout: float, stop: threading.Event) -> None:
+        access, address = access_of(address), without_options(address)
         parsed = [parse_address(part.strip()) for part in address.split(",")]
         if any(it.scheme != "thrift" or not it.authority for it in parsed):
             raise UsageError(f"a metastore's address looks like thrift://HOST:{PORT}, not {address}")
         self._servers = [split_host(it.authority, PORT) for it in parsed]
         self.address = ",".join(f"thrift://{host}:{port}" for host, port in self._servers)
+        self._dialer = Dialer(self.address, access, "hive", [Login.NONE, Login.KERBEROS], timeout)
+        self._pool_key = self.address, access
         self._timeout = timeout
         self._stop = stop
         self._protocol: Any = None
@@ -86,7 +88,7 @@ class ThriftClient:
 
     def close(self) -> None:
         for idle in _kept[-1:] if self._protocol else ():
-            idle[self.address].append(self._protocol)
+            idle[self._pool_key].append(self._protocol)
             self._protocol = None
         self._hang_up()
 
@@ -102,45 +104,44 @@ class ThriftClient:
         try:
             if self._protocol is None:
                 self._connect()
-            return self._exchange(request, arguments)
+            return self._exchange(self._protocol, request, arguments)
         except TApplicationException as error:
             missing = error.type == TApplicationException.UNKNOWN_METHOD
             raise ServerError(
                 f"{self.address}: {error.message}", "UnknownMethod" if missing else ""
             ) from None
-        except (TException, OSError, EOFError) as error:
+        except (TException, *BROKEN) as error:
             self._hang_up()
-            if isinstance(cause := getattr(error, "inner", error), TimeoutError):
+            if isinstance(error, TimeoutError):
                 raise no_answer(
                     self.address, self._timeout * (PATIENCE if self._has_answered else 1)
-                ) from cause
+                ) from error
             if self._has_answered:
                 raise TransientError(f"the connection to {self.address} broke") from None
             raise UnreachableError(
-                f"{self.address} does not answer as a metastore. Check the port, and that it needs no Kerberos"
+                f"{self.address} does not answer as a metastore. Check the port, and {OPTIONS_HINT}"
             ) from None
 
     def _connect(self) -> None:
         with suppress(IndexError):
             if not self._has_answered:
-                self._protocol, self._has_answered = _kept[-1][self.address].pop(), True
+                self._protocol, self._has_answered = _kept[-1][self._pool_key].pop(), True
                 return
         for host, port in self._servers:
-            socket = TSocket(host, port)
-            socket.setTimeout(self._timeout * 1000)
-            with suppress(TException, OSError):
-                socket.open()
+            with suppress(NotListening):
+                transport, self._protocol = self._dialer.dial(host, port, self._greet)
                 break
         else:
             raise UnreachableError(f"cannot connect to {self.address}. Check the address and that it is up")
-        self._protocol = TBinaryProtocolAccelerated(TBufferedTransport(socket, 1 << 16))
-        # The server then makes directories as this user, who can write the files into them.
-        self._exchange(_SET_USER, (os.environ.get("HADOOP_USER_NAME") or getpass.getuser(), []))
         self._has_answered = True
-        socket.setTimeout(self._timeout * PATIENCE * 1000)
+        transport.socket.settimeout(self._timeout * PATIENCE)
 
-    def _exchange(self, request: Call, arguments: Sequence[Any]) -> Any:
-        protocol = self._protocol
+    def _greet(self, protocol: Any) -> Any:
+        # Without a login, the server then makes directories as this user, who can write the files into them.
+        self._exchange(protocol, _SET_USER, (os.environ.get("HADOOP_USER_NAME") or getpass.getuser(), []))
+        return protocol
+
+    def _exchange(self, protocol: Any, request: Call, arguments: Sequence[Any]) -> Any:
         protocol.writeMessageBegin(request.name, TMessageType.CALL, 0)
         request.arguments(*arguments).write(protocol)
         protocol.trans.flush()
