@@ -20,7 +20,7 @@ from lakeferry.net.logins import SQL_PASSWORD, sql_login
 T = TypeVar("T")
 
 BROKEN = (OSError, EOFError, UnicodeDecodeError, TTransportException, TProtocolException)
-OPTIONS_HINT = "whether the address needs ;ssl=true or ;principal=SERVICE/_HOST@REALM"
+OPTIONS_HINT = "whether it needs ;ssl=true or ;principal=SERVICE/_HOST@REALM"
 # A server without SASL takes the probe for the start of a long message, and waits.
 PROBE_SECONDS = 5.0
 
