@@ -98,7 +98,9 @@ class Session:
         self.close()
         if connected:
             raise TransientError(f"the connection to {self.address} broke")
-        raise UnreachableError(f"cannot connect to {self.address}. Check the address, that it is up, and {OPTIONS_HINT}")
+        raise UnreachableError(
+            f"cannot connect to {self.address}. Check the address, that it is up, and {OPTIONS_HINT}"
+        )
 
 
 def _open_cursor(protocol: Any) -> Any:

@@ -59,7 +59,7 @@ _kept: list[defaultdict[tuple[str, Access], list[Any]]] = []
 @contextmanager
 def reusing_connections() -> Iterator[None]:
     """For a job of many tables. A metastore spends more on a new connection than on most calls."""
-    idle: defaultdict[str, list[Any]] = defaultdict(list)
+    idle: defaultdict[tuple[str, Access], list[Any]] = defaultdict(list)
     _kept.append(idle)
     try:
         yield
