@@ -108,7 +108,7 @@ def _explained(code: int, kind: int) -> str:
     _library().gss_display_status(
         byref(c_uint32()), c_uint32(code), kind, None, byref(c_uint32()), byref(text)
     )
-    return _taken(text).decode(errors="replace") or f"error {code}"
+    return _taken(text).decode(errors="replace").rstrip("\0") or f"error {code}"
 
 
 def _release(name: c_void_p, context: c_void_p) -> None:

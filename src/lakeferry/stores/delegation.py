@@ -14,6 +14,11 @@ SENT_TOKEN = "lakeferry.token"
 def services_of(settings: Mapping[str, str], authority: str) -> list[bytes]:
     """The names under which a cluster's tokens may be filed."""
     names = [f"ha-{scheme}:{authority}" for scheme in ("hdfs", "webhdfs", "swebhdfs")]
+    default = settings.get("fs.defaultFS", "").partition("://")[2].strip("/")
+    origins = (it for scheme in ("http", "https") for it in namenodes.web_origins(settings, default, scheme))
+    if default != authority and any(origin.endswith(f"//{authority}") for origin in origins):
+        # The web server of the default file system takes that one's tokens.
+        names += [name.decode() for name in services_of(settings, default)]
     for address in (authority, *namenodes.rpc_addresses(settings, authority)):
         names += [
             "{}:{}".format(*namenodes.split_host(address, namenodes.RPC_PORT)),
