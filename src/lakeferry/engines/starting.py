@@ -65,6 +65,11 @@ class EngineChoice:
         with closing(Session(self.spark_master, self.spark_settings, name)) as session:
             from lakeferry.engines.spark.engine import SparkEngine
 
+            if ignored := [
+                key for key, value in self.spark_settings.items() if session.setting(key) != value
+            ]:
+                run.warn(f"The running SparkSession keeps its own {', '.join(ignored)}")
+
             usual = usual_workers or min(
                 MAX_WORKERS, max(REMOTE_WORKERS, WORKERS_FOR_A_CORE * session.slots())
             )

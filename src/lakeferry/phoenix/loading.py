@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Sequence
 from contextlib import closing
 from functools import cache
-from typing import Any
 
 from lakeferry.copying.job import admit
 from lakeferry.engines.contract import Engine
 from lakeferry.errors import OperationError, RefusedError
 from lakeferry.hive.types import Field
 from lakeferry.phoenix import schema
+from lakeferry.phoenix.audit import Audit
 from lakeferry.phoenix.backlog import Backlog
 from lakeferry.phoenix.catalog import PhoenixTable, Shape
 from lakeferry.phoenix.ledger import Ledger, Record
@@ -45,18 +45,14 @@ class _Load:
     def __init__(
         self, request: LoadRequest, run: Run, engine: Engine, ledger: Ledger, table: PhoenixTable
     ) -> None:
-        self._request, self._run, self._engine, self._ledger, self._table = (
-            request,
-            run,
-            engine,
-            ledger,
-            table,
-        )
+        self._request, self._run, self._engine = request, run, engine
+        self._ledger, self._table = ledger, table
         report = run.report
         self._files = report.files = Files()
         self._rows = report.rows = Rows()
         self._line = TableReport(request.name, "running", str(request.table), rows=self._rows)
         report.tables, report.notes = [self._line], [] if request.replace else [DELETED_ROWS_STAY]
+        self._audit = Audit(request, run, ledger, table, self._rows)
         self._columns: dict[str, list[Field]] = {}
         # How often each column has been added. One that was dropped comes back empty.
         self._additions: dict[str, int] = {}
@@ -84,7 +80,7 @@ class _Load:
         started = ledger.fact("replacement") if known else None
         started = started if started and started["contents"] == contents else None
         if request.replace and shape and not (is_new or started):
-            self._check_replaceable(shape, source)
+            self._audit.check_replaceable(shape, source)
         backlog = self._backlog(source, {} if request.replace and not started else known, layout, signature)
         if request.dry_run:
             self._plan(backlog)
@@ -110,8 +106,10 @@ class _Load:
                 ledger.note("replacement", None)
             self._write(passes, backlog, shape, since, is_new)
         if request.replace and started and started["rows"] is not None and not run.has_failed:
-            self._remove_older(started, is_new)
-        self._warn(layout, shape, is_new)
+            self._audit.remove_older(started, is_new)
+        self._audit.warn(
+            layout, shape, may_overwrite=not is_new and (self._rewrites or not request.unique_keys)
+        )
         if not run.has_failed:
             self._line.status = "partial" if self._rows.rejected else "succeeded"
 
@@ -174,21 +172,6 @@ class _Load:
         for _, target in layout.links:
             if shape and target not in shape.columns:
                 self._additions[target.name] = self._additions.get(target.name, 0) + 1
-
-    def _check_replaceable(self, shape: Shape, source: Source) -> None:
-        name = self._request.table
-        if shape.has_row_timestamp:
-            raise RefusedError(
-                f"{name} has a ROW_TIMESTAMP key, so --replace cannot tell old rows from new ones. "
-                "Drop it and create it again, and load without --replace"
-            )
-        if shape.keeps_stale:
-            raise RefusedError(
-                f"{name} has IMMUTABLE_ROWS, so old values would stay under NULLs or in its indexes. "
-                "Empty it with DELETE, and load without --replace"
-            )
-        if source.is_filtered:
-            self._run.warn(f"--replace empties all of {name}, also of the partitions that --where leaves out")
 
     def _signature(self, source: Source, layout: Layout) -> list[str]:
         """One line for each link, and one for the zone. A position counts, since text has no names."""
@@ -287,75 +270,5 @@ class _Load:
                 self._line.action = "updated"
         if self._rows.written and not self._run.has_failed and not self._request.skip_count:
             self._run.begin("counting")
-            if not self._counts_right(None if is_new or shape.has_row_timestamp else since):
+            if not self._audit.counts_right(None if is_new or shape.has_row_timestamp else since):
                 self._ledger.forget(backlog.identities[at] for at in backlog.pending)
-
-    def _counts_right(self, since: int | None) -> bool:
-        rows, name = self._rows, self._request.table
-        rows.counted = self._table.count(since)
-        if rows.counted >= rows.written:
-            return True
-        if since and self._table.count() >= rows.written:
-            self._run.warn(
-                f"Only {rows.counted:,} of the {rows.written:,} rows that {name} committed bear this load's time. "
-                "Either keys are not unique, or the servers' clocks disagree"
-            )
-            return True
-        hint = (
-            "Keys are not unique: leave out --unique-keys"
-            if self._request.unique_keys
-            else "Does it have a TTL?"
-        )
-        self._run.fail(
-            str(name), f"it holds {rows.counted:,} rows, but {rows.written:,} were written. {hint}"
-        )
-        return False
-
-    def _remove_older(self, replacement: dict[str, Any], is_new: bool) -> None:
-        """Readers never see an empty table: the old rows go only once all new ones are seen to be there."""
-        if not is_new:
-            self._run.begin("removing old rows")
-            expected, since = replacement["rows"], replacement["since"]
-            if (found := self._table.count(since)) < expected:
-                self._ledger.forget_all()
-                cause = (
-                    f"only {found:,} of {expected:,} rows bear this load's time. Check the servers' clocks"
-                )
-                self._run.fail(str(self._request.table), f"its old rows were kept, because {cause}")
-                return
-            # DELETE's own count takes in the rows of local indexes.
-            older = max(0, self._table.count() - found)
-            self._run.has_changed_target = True
-            self._table.delete_older(since)
-            self._rows.deleted = older
-            if found > expected:
-                self._run.warn(
-                    f"{self._request.table} keeps {count(found - expected, 'row')} more than the source has. "
-                    "Either something else wrote to it meanwhile, or the servers' clocks disagree"
-                )
-        self._ledger.note("replacement", replacement | {"rows": None})
-
-    def _warn(self, layout: Layout, shape: Shape, is_new: bool) -> None:
-        rows, warn, name = self._rows, self._run.warn, self._request.table
-        if rows.duplicate_keys:
-            warn(f"{name}: {count(rows.duplicate_keys, 'row')} had the key of a later row, which won")
-        if rows.emptied:
-            warn(
-                f"{name}: {count(rows.emptied, 'empty value')} became NULL, as Phoenix keeps no empty text or array"
-            )
-        if rows.unparsed:
-            warn(
-                f"{name}: {count(rows.unparsed, 'value')} in text files did not parse, and became NULL as in Hive"
-            )
-        if is_new or not rows.written or (self._request.unique_keys and not self._rewrites):
-            return
-        if shape.is_immutable:
-            effect = (
-                "old values may stay under NULLs or in its indexes"
-                if shape.keeps_stale
-                else "columns that were not loaded became NULL"
-            )
-            if shape.keeps_stale or len(shape.columns) > len(layout.links):
-                warn(f"{name} has IMMUTABLE_ROWS, so where a key was there already, {effect}")
-        if shape.has_row_timestamp:
-            warn(f"{name} has a ROW_TIMESTAMP key, so where a key was there already, an old NULL stays NULL")
