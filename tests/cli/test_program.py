@@ -20,6 +20,7 @@ def test_the_report_of_a_copy(source, target, tmp_path):
     assert json.loads((tmp_path / "r").read_text()) == report
     assert report.pop("seconds") > 0
     assert report.pop("run")
+    assert (report.pop("started")[-1], report.pop("subject")) == ("Z", target.url)
     assert report.pop("concurrency").keys() == {"workers", "lowest", "retries"}
     assert report == {
         "format": 1,

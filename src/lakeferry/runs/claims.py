@@ -18,14 +18,18 @@ class Claim(NamedTuple):
     shown: str
     kind: str
     parts: Sequence[str]
+    # It only adds to the target, as others may meanwhile.
+    merges: bool = False
 
     @classmethod
-    def on_files(cls, address: str) -> Claim:
+    def on_files(cls, address: str, *, merges: bool = False) -> Claim:
         # One store has several schemes.
-        return cls(address, "files", address.rpartition("://")[2].rstrip("/").split("/"))
+        return cls(address, "files", address.rpartition("://")[2].rstrip("/").split("/"), merges)
 
     def overlaps(self, other: Claim) -> bool:
-        return self.kind == other.kind and all(
+        if self.kind != other.kind or (self.merges and other.merges):
+            return False
+        return all(
             ours == theirs
             or (self.kind == "hive" and (fnmatchcase(ours, theirs) or fnmatchcase(theirs, ours)))
             for ours, theirs in zip(self.parts, other.parts, strict=False)
