@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import importlib
 
+from lakeferry.version import __version__ as __version__
+
 # Type checkers take this for `typing.TYPE_CHECKING`, whose import would slow every start.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,8 +21,6 @@ if TYPE_CHECKING:
     from lakeferry.jobs.commands import check, init, run
     from lakeferry.runs.progress import Progress, Watcher
     from lakeferry.runs.report import Report
-
-__version__ = "0.1.0"
 
 __all__ = [
     "LakeferryError",

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import click
 
-from lakeferry import __version__
 from lakeferry.cli.copy import copy
 from lakeferry.cli.jobs import check, init, run
 from lakeferry.cli.load import load
 from lakeferry.cli.replicate import replicate
 from lakeferry.cli.status import status
 from lakeferry.cli.verify import verify
+from lakeferry.version import __version__
 
 # Only for the list in --help. The program hands its words straight to DistCp's own parser.
 distcp = click.Command("distcp", short_help="The arguments, rules and exit codes of `hadoop distcp`.")

@@ -12,7 +12,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import lakeferry
 from lakeferry.engines.contract import Limits
 from lakeferry.engines.crew import Finished, Lost, Ready
 from lakeferry.engines.dispatch import TICK, Dispatcher, Post
@@ -23,6 +22,7 @@ from lakeferry.errors import OperationError, RefusedError, Stopped, UnreachableE
 from lakeferry.net.travel import leaves_machine
 from lakeferry.runs.report import SparkReport
 from lakeferry.runs.run import Run
+from lakeferry.version import __version__
 
 FEWEST_TRANSFERS, MOST_TRANSFERS = 4, 32
 # Then a task finishes its units and ends, so that Spark can give its core to whoever is next.
@@ -203,8 +203,8 @@ class SparkEngine(Dispatcher):
         task = _Task()
         task.order = task.outbox.put
         _in_background(self._send, line, task)
-        if version != lakeferry.__version__:
-            ours = lakeferry.__version__
+        if version != __version__:
+            ours = __version__
             self._run.end_with(
                 OperationError(f"{host} has lakeferry {version}, and the driver {ours}. Install one")
             )

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import lakeferry
 from lakeferry.engines.contract import Tally
 from lakeferry.engines.crew import Crew, Event, Halt, Lost
 from lakeferry.engines.spark.line import Line
 from lakeferry.net import logins
 from lakeferry.net.deadline import overdue_call
+from lakeferry.version import __version__
 
 
 class Hello(NamedTuple):
@@ -61,7 +61,7 @@ class Task:
                 f"lakeferry cannot call its driver at {self.host}:{self.port}: {error}"
             ) from None
         with closing(Line(connection, self.secret, self.patience, is_driver=False)) as line:
-            line.send(Hello(lakeferry.__version__, socket.gethostname()))
+            line.send(Hello(__version__, socket.gethostname()))
             _work(line)
         return []
 
