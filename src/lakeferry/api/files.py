@@ -9,17 +9,18 @@ from dataclasses import replace
 from lakeferry.api.arguments import Path, choose_engine, copy_options, delete_limit, several
 from lakeferry.copying import comparing, pipeline
 from lakeferry.copying.job import is_remote
-from lakeferry.copying.layout import lay_out
+from lakeferry.copying.layout import lay_out, lay_out_mounts
 from lakeferry.copying.request import CopyRequest, Options, Strategy, Verification
 from lakeferry.copying.selection import Patterns, Selection
 from lakeferry.engines.starting import EngineName
 from lakeferry.errors import RefusedError, UsageError
 from lakeferry.hadoop.addresses import parse_address
+from lakeferry.hadoop.mounts import spanned_mounts
 from lakeferry.net.deadline import DEFAULT_TIMEOUT
 from lakeferry.runs.progress import Watcher
 from lakeferry.runs.report import Report
 from lakeferry.runs.run import Run
-from lakeferry.stores.registry import locate, site_settings
+from lakeferry.stores.registry import identify, locate, site_settings
 
 
 def copy(
@@ -131,8 +132,17 @@ def _request(
     if not addresses:
         raise UsageError("name at least one source")
     source_settings = site_settings(source_conf)
-    named = [(locate(it, source_settings, timeout), it) for it in addresses]
+    spanned = [spanned_mounts(it, source_settings()) for it in addresses if it.scheme == "viewfs"]
+    mounts = spanned[0] if spanned and len(addresses) == 1 else []
+    named = [(locate(it, source_settings, timeout), it) for it in mounts or addresses]
     place = locate(destination, site_settings(target_conf), timeout)
-    tree = lay_out(named, place, destination.ends_in_slash, run.stop)
-    identity = "\n".join([*sorted(str(location) for location, _ in named), str(place)])
-    return CopyRequest(identity, (tree,), options, selection)
+    if mounts:
+        trees = lay_out_mounts(named, addresses[0].path, place, run.stop)
+    else:
+        trees = (lay_out(named, place, destination.ends_in_slash, run.stop),)
+    if options.atomic and mounts and [tree.target for tree in trees] != [place]:
+        raise RefusedError(
+            "--atomic needs all mount points to lie directly in the source. Copy each by itself"
+        )
+    identity = "\n".join([*sorted(identify(location) for location, _ in named), identify(place)])
+    return CopyRequest(identity, trees, options, selection)

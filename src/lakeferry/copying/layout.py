@@ -85,14 +85,36 @@ def lay_out(
             raise RefusedError(f"the target {target} is a pipe, socket or device. Name a file or directory")
         directory = Location(target.store, parent(target.path))
         return Tree(directory, (origins[0]._replace(name=base_name(target.path)),))
-    if existing and not existing.is_dir:
-        raise RefusedError(
-            f"the target {target} is a file, but must be a directory. Remove it, or name another"
-        )
+    _refuse_file(target, existing)
     if alone and origins[0].entry.is_dir:
         return Tree(target, (origins[0]._replace(name=""),))
     refuse_shared_names(origins, target)
     return Tree(target, tuple(origins))
+
+
+def lay_out_mounts(
+    mounts: Sequence[tuple[Location, Address]], above: str, target: Location, stop: threading.Event
+) -> tuple[Tree, ...]:
+    """Each mount point lands where it lies below the path `above`, so those of one directory make one tree."""
+    groups: dict[str, list[Origin]] = {}
+    for location, mount in mounts:
+        directory = parent(mount.path)[len(above) :].lstrip("/")
+        groups.setdefault(directory, []).extend(find_sources(location, mount, stop)[0])
+    trees = tuple(
+        Tree(Location(target.store, join(target.path, directory)), tuple(origins))
+        for directory, origins in sorted(groups.items())
+    )
+    for tree in trees:
+        _refuse_file(tree.target, look_at(tree.target, stop))
+        refuse_shared_names(tree.origins, tree.target)
+    return trees
+
+
+def _refuse_file(target: Location, existing: Entry | None) -> None:
+    if existing and not existing.is_dir:
+        raise RefusedError(
+            f"the target {target} is a file, but must be a directory. Remove it, or name another"
+        )
 
 
 def refuse_shared_names(origins: Sequence[Origin], target: Location) -> None:

@@ -78,6 +78,17 @@ def locate(address: Address, settings: Settings, timeout: float) -> Location:
     return Location(store, store.canonical(address.path))
 
 
+def identify(location: Location) -> str:
+    """The address, and the servers behind it if it names a name service: two clusters may use one name."""
+    spec = location.store.spec
+    keys = "dfs.namenode.rpc-address", "dfs.namenode.http-address", "dfs.namenode.https-address"
+    for key in keys:
+        service = f"{key}.{spec.authority}."
+        if servers := sorted(value for name, value in spec.settings if f"{name}.".startswith(service)):
+            return f"{location} at {','.join(servers)}"
+    return str(location)
+
+
 def _default_authority(address: Address, settings: Mapping[str, str]) -> str:
     if address.scheme == "file":
         return ""
