@@ -12,6 +12,7 @@ LakeferryError
             OverloadError       ... with fewer transfers at once
             UnreachableError    ... and the end of the run if it lasts
                 LoginError          ... at once
+                NotServingError     ... after a longer wait
 """
 
 from __future__ import annotations
@@ -60,7 +61,8 @@ class StillOpenError(SourceChangedError):
 
 
 class TransientError(OperationError):
-    pass
+    # It has had its long wait, which retries further out must not multiply.
+    waited_out = False
 
 
 class OverloadError(TransientError):
@@ -73,6 +75,10 @@ class UnreachableError(TransientError):
 
 class LoginError(UnreachableError):
     """Every call to that server would fail alike, and trying again does not help."""
+
+
+class NotServingError(UnreachableError):
+    """The service is in a failover or in safe mode, which usually pass."""
 
 
 class Stopped(Exception):

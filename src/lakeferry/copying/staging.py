@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import threading
+
 from lakeferry.errors import TransientError
 from lakeferry.hadoop.addresses import join
+from lakeferry.net.retry import retrying
 from lakeferry.stores.contract import Location
 
 
@@ -22,6 +25,6 @@ def move(place: Location, new_path: str, *, is_dir: bool) -> None:
     try:
         place.store.rename(place.path, new_path, is_dir=is_dir)
     except TransientError:
-        # It may have worked, with only its answer lost.
-        if place.store.stat(place.path):
+        # It may have worked, with only its answer lost. Until that is known, it must not be repeated.
+        if retrying(lambda: place.store.stat(place.path), threading.Event()):
             raise

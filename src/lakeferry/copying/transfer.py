@@ -21,6 +21,8 @@ from lakeferry.stores.contract import Assembly, Chunks, Entry, Location, NewFile
 class Delivered(NamedTuple):
     version: str | None
     unchecked: str | None
+    # An attempt that failed may have been unable to remove its draft.
+    retried: bool = False
 
 
 class FinishedPart(NamedTuple):
@@ -64,7 +66,14 @@ class CopyFile(NamedTuple):
         return Checks(self.source, self.entry, self.target, file, rules.verify, shift)
 
     def perform(self, rules: Rules, shift: Shift) -> Delivered:
-        delivered = shift.attempt(lambda: self._attempt(rules, shift))
+        failures = itertools.count()
+
+        def attempt() -> Delivered:
+            retried = next(failures) > 0
+            delivered = self._attempt(rules, shift)
+            return delivered._replace(retried=True) if retried and self.needs_draft(rules) else delivered
+
+        delivered = shift.attempt(attempt)
         shift.advance(files=1)
         return delivered
 
@@ -251,7 +260,16 @@ class JoinParts(NamedTuple):
         try:
             version = shift.attempt(lambda: store.join_parts(assembly, [part[:2] for part in finished]))
             shift.attempt(self._check_length)
-            delivered = shift.attempt(lambda: file.publish(assembly.path, version, checks, proofs, rules))
+            tries = itertools.count()
+
+            def publish() -> Delivered:
+                # The rename may have worked, with only its answer lost.
+                if next(tries) and assembly.path != file.target.path and (named := self._published(rules)):
+                    checks.check_target(file.target.path, proofs)
+                    return Delivered(named.version, checks.unchecked)
+                return file.publish(assembly.path, version, checks, proofs, rules)
+
+            delivered = shift.attempt(publish)
         except BaseException:
             file.drop(assembly.path)
             raise
@@ -259,7 +277,7 @@ class JoinParts(NamedTuple):
         return delivered
 
     def _published(self, rules: Rules) -> Entry | None:
-        """The target, if a worker that was lost had got as far as naming it."""
+        """The target, if an earlier attempt had got as far as naming it."""
         (store, path), entry = self.file.target, self.file.entry
         if any(it != path and store.stat(it) for it in (self.assembly.workspace, self.assembly.path)):
             return None

@@ -7,7 +7,14 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from lakeferry.errors import LoginError, OverloadError, Stopped, TransientError, UnreachableError
+from lakeferry.errors import (
+    LoginError,
+    NotServingError,
+    OverloadError,
+    Stopped,
+    TransientError,
+    UnreachableError,
+)
 
 T = TypeVar("T")
 
@@ -16,6 +23,8 @@ ATTEMPTS_AT_FIRST_CONTACT = 3
 ATTEMPTS_AFTER_SILENCE = 2
 # A busy server is expected to recover, once the job has had time to slow down.
 ATTEMPTS_WHEN_OVERLOADED = 14
+# Some 45 seconds, in which a standby NameNode takes over, or a restarted one leaves safe mode.
+ATTEMPTS_WHEN_NOT_SERVING = 14
 # HDFS answers a corrupt file and a busy DataNode alike, so one bad file must not throttle the job to a halt.
 OVERLOAD_SIGNALS = 3
 FIRST_PAUSE = 0.2
@@ -28,8 +37,10 @@ def pause_before(attempt: int) -> float:
 
 
 def _attempts_allowed(error: TransientError, patient: bool) -> int:
-    if isinstance(error, LoginError):
+    if isinstance(error, LoginError) or error.waited_out:
         return 1
+    if isinstance(error, NotServingError):
+        return ATTEMPTS_WHEN_NOT_SERVING if patient else ATTEMPTS
     if isinstance(error, UnreachableError):
         waited_already = isinstance(error.__cause__, TimeoutError)
         return (
@@ -55,6 +66,8 @@ def retrying(
             if isinstance(error, OverloadError) and on_overload and attempt <= OVERLOAD_SIGNALS:
                 on_overload()
             if attempt >= _attempts_allowed(error, patient):
+                if isinstance(error, NotServingError) or isinstance(error.__cause__, TimeoutError):
+                    error.waited_out = isinstance(error, UnreachableError)
                 raise
         attempt += 1
         if on_retry:

@@ -5,10 +5,13 @@ from __future__ import annotations
 import base64
 import getpass
 import os
+import re
 import threading
 import time
+import zlib
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
@@ -33,6 +36,7 @@ from lakeferry.stores.contract import (
     not_utf8,
 )
 from lakeferry.stores.delegation import SENT_TOKEN, find_token
+from lakeferry.stores.directory_facts import DirectoryFacts
 from lakeferry.units import MIB, parse_size
 
 if TYPE_CHECKING:
@@ -71,6 +75,8 @@ class HadoopStore(Store):
         self.token = find_token(self.settings, spec.authority)
         self._delegated = lru_cache(maxsize=1)(self._delegate)
         self._has_default_acl = lru_cache(maxsize=1024)(self._ask_for_default_acl)
+        self._directories: DirectoryFacts[Mapping[str, Any]] = DirectoryFacts()
+        self.needs_web: DirectoryFacts[bool] = DirectoryFacts()
         mask = self.settings.get("fs.permissions.umask-mode", "")
         self.umask = int(mask, 8) if mask and set(mask) <= set("01234567") else 0o022
 
@@ -208,21 +214,39 @@ class HadoopStore(Store):
         policy: str | None = status.get("ecPolicy")
         return policy
 
+    def write_by_web(self, web: WebClient, path: str, chunks: Iterable[bytes], file: NewFile) -> None:
+        block_size, replication, mode = self.creation(path, file)
+        options: dict[str, Any] = {"blocksize": block_size, "replication": replication, "overwrite": "true"}
+        is_small, sent = 0 < file.size < self.checksum_from, 0
+
+        def digested() -> Iterator[bytes]:
+            nonlocal sent
+            for chunk in chunks:
+                sent = zlib.crc32(chunk, sent)
+                yield chunk
+
+        try:
+            web.upload(path, digested() if is_small else chunks, "CREATE", permission=f"{mode:o}", **options)
+            # No later check covers a small file, as it is taken to have come in packets with CRCs.
+            if is_small and zlib.crc32(b"".join(self.read(path, 0, file.size))) != sent:
+                raise TransientError("the copy differs from the bytes that were read. Suspect the network")
+        except BaseException as error:
+            # Cleaning up must not add a second wait for a silent NameNode.
+            if not (
+                isinstance(error.__cause__, TimeoutError) and any(it in str(error) for it in web.origins)
+            ):
+                with suppress(OperationError):
+                    self.remove(path)
+            raise
+
     def write_coded(self, path: str, chunks: Iterable[bytes], file: NewFile) -> None:
         """A file takes its policy from its directory. The DataNode encodes it, as hdfs-native gets XOR wrong."""
-        web, (block_size, _, mode) = self.require_web("erasure coding policies"), self.creation(path, file)
+        web = self.require_web("erasure coding policies")
         folder = path + "-coded" if not path.endswith(".tmp") else path.removesuffix(".tmp") + ".parts"
         self.make_directory(folder)
         try:
             web.call("PUT", folder, "SETECPOLICY", ecpolicy=file.erasure_coding)
-            web.upload(
-                join(folder, "file"),
-                chunks,
-                "CREATE",
-                blocksize=block_size,
-                permission=f"{mode:o}",
-                overwrite="true",
-            )
+            self.write_by_web(web, join(folder, "file"), chunks, file)
             self.rename(join(folder, "file"), path)
         finally:
             self.remove(folder, is_dir=True)
@@ -243,6 +267,8 @@ class HadoopStore(Store):
         """Those attributes that the native client cannot set."""
         if policy := attributes.erasure_coding:
             self.require_web("erasure coding policies").call("PUT", path, "SETECPOLICY", ecpolicy=policy)
+            self._directories.forget()
+            self.needs_web.forget()
         for name, value in (attributes.xattrs or {}).items():
             self.require_web("extended attributes").call(
                 "PUT",
@@ -287,7 +313,27 @@ class HadoopStore(Store):
         if self.web is None or "," in directory or file.erasure_coding:
             return None
         # Parts that end on block boundaries join into the same file, and checksum, as one write.
-        return file.block_size or self.default_block_size()
+        block_size = file.block_size or self.default_block_size()
+        status = self._nearest_status(self.web, directory)
+        # HDFS does not join encrypted files.
+        if status.get("encBit") or not block_size:
+            return None
+        # Under a policy such as RS-6-3-1024k, six blocks of data make a group.
+        coding = re.search(r"-(\d+)-\d+-\d+k$", status.get("ecPolicy", ""))
+        return block_size * (int(coding[1]) if coding else 1)
+
+    def _nearest_status(self, web: WebClient, directory: str) -> Mapping[str, Any]:
+        """That of the directory, or of the one whose policy and zone it will inherit."""
+
+        def ask() -> Any:
+            try:
+                return web.call("GET", directory, "GETFILESTATUS")["FileStatus"]
+            except TransientError:
+                raise
+            except OperationError:
+                return {} if directory == "/" else self._nearest_status(web, parent(directory))
+
+        return self._directories.get(directory, ask)
 
     def begin_parts(self, assembly: Assembly, original: Original | None = None) -> str:
         self.remove(assembly.workspace, is_dir=True)

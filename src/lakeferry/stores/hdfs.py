@@ -6,16 +6,25 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from hdfs_native import AclEntry, Client, FileReader, FileStatus, TrashNotEnabledError, WriteOptions
+from hdfs_native import (
+    AclEntry,
+    Client,
+    FileReader,
+    FileStatus,
+    FileWriter,
+    TrashNotEnabledError,
+    WriteOptions,
+)
 
 from lakeferry.errors import (
     LoginError,
     NotFoundError,
+    NotServingError,
     OperationError,
     OverloadError,
     TransientError,
@@ -48,8 +57,13 @@ _CLIENT_OVERRIDES = {
     "dfs.client.failover.sleep.base.millis": "50",
     "dfs.client.failover.sleep.max.millis": "100",
 }
+_KEY_PROVIDER = "hadoop.security.key.provider.path"
 _RPC_ERROR = re.compile(r'RPCError\("([^"]*)", "((?:[^"\\]|\\[^n])*)')
 _DATANODE_TROUBLE = "its DataNodes are overrun or down, or it has no sound replica"
+
+
+class _CannotDecode(OperationError):
+    pass
 
 
 class _Call(Deadline):
@@ -57,7 +71,7 @@ class _Call(Deadline):
 
     def __init__(self, store: HdfsStore, path: str, *, moves_data: bool = False) -> None:
         role = "a DataNode of " if moves_data else ""
-        super().__init__(role + store.name, store.spec.timeout)
+        super().__init__(role + store.label, store.spec.timeout)
         self._store = store
         self._path = path
         self._moves_data = moves_data
@@ -79,11 +93,19 @@ class _Call(Deadline):
             return OperationError(f"{address}: {text.splitlines()[0][:300]}")
         if "GSSAPI" in text or "SASL" in text:
             return LoginError(f"cannot log in to {self._store.name}: {text[:300]}. {way_out(text)}")
+        if "encryption zone" in text or "KMS" in text:
+            return OperationError(
+                f"{address}: {text[:300]}. With a webhdfs:// address, the cluster sees to the keys"
+            )
+        if "UnsupportedErasureCodingPolicy" in text:
+            return _CannotDecode(
+                f"{address}: a block is missing, and only WebHDFS can rebuild it under this policy"
+            )
         if self._moves_data:
             return OverloadError(f"{address}: {_DATANODE_TROUBLE} ({text[:200]})")
         if isinstance(error, OSError):
-            return UnreachableError(
-                f"cannot reach {self._store.name} ({text[:200]}). Check the address and the site files"
+            return (NotServingError if self._store.has_standby else UnreachableError)(
+                f"cannot reach {self._store.label} ({text[:200]}). Check the address and the site files"
             )
         return TransientError(f"{address}: {text[:300]}")
 
@@ -92,17 +114,22 @@ class HdfsStore(HadoopStore):
     def __init__(self, spec: StoreSpec) -> None:
         super().__init__(spec)
         self.name = self.address("")
+        self._has_seen_down = False
         self._finding_web = threading.Lock()
         self._found_web: list[WebClient | None] = []
         self._namenodes = namenodes.rpc_addresses(self.settings, spec.authority)
+        self.has_standby = len(self._namenodes) > 1
+        self.label = f"{self.name} ({', '.join(self._namenodes)})" if self.has_standby else self.name
         authority = spec.authority
         if len(self._namenodes) == 1:
             authority = "{}:{}".format(*namenodes.split_host(self._namenodes[0], namenodes.RPC_PORT))
+        settings = _CLIENT_DEFAULTS | self.settings | _CLIENT_OVERRIDES
+        # Any other key provider would keep the client from starting, even for files outside of zones.
+        if not settings.get(_KEY_PROVIDER, "").startswith("kms://"):
+            settings.pop(_KEY_PROVIDER, None)
         with _Call(self, ""):
             # With no folder of its own, the client would read the site files of HADOOP_CONF_DIR's cluster.
-            self._client = Client(
-                f"hdfs://{authority}", _CLIENT_DEFAULTS | self.settings | _CLIENT_OVERRIDES, os.devnull
-            )
+            self._client = Client(f"hdfs://{authority}", settings, os.devnull)
 
     @property
     def web(self) -> WebClient | None:
@@ -124,6 +151,14 @@ class HdfsStore(HadoopStore):
             )
             ask = partial(probe.call, "GET", "/", "GETFILESTATUS")
             root = (retrying(ask, threading.Event(), patient=False) if known else ask())["FileStatus"]
+        except NotServingError:
+            # A failover must not cost us WebHDFS for good. The native client says whether it was one.
+            if known:
+                self.stat("/")
+                with suppress(OperationError):
+                    ask()
+                    return probe
+            return None
         except OperationError:
             return None
         if known:
@@ -169,6 +204,17 @@ class HdfsStore(HadoopStore):
         return reader
 
     def read(self, path: str, offset: int, size: int, version: str | None = None) -> Chunks:
+        done = 0
+        try:
+            for chunk in self._read_natively(path, offset, size):
+                done += len(chunk)
+                yield chunk
+        except _CannotDecode:
+            if self.web is None:
+                raise
+            yield from self.web.download(path, offset + done, size - done)
+
+    def _read_natively(self, path: str, offset: int, size: int) -> Chunks:
         reader = self._open(path, offset + size)
         # Reading past the end is a panic.
         size = min(size, len(reader) - offset)
@@ -188,37 +234,92 @@ class HdfsStore(HadoopStore):
         if file.erasure_coding:
             self.write_coded(path, chunks, file)
             return
-        block_size, replication, mode = self.creation(path, file)
-        options = WriteOptions(block_size, replication, mode, overwrite=True, create_parent=False)
-        try:
-            with _Call(self, path):
-                writer = self._client.create(path, options)
-        except NotFoundError:
-            # Parents that a file brings into being would take the mode of the directory above them.
+        # The native client cannot ask for another DataNode in place of one that is down.
+        if (self._has_seen_down and self.web and self.web.down.current()) or not self._write_natively(
+            path, chunks, file
+        ):
+            web = self.require_web(f"{self.address(parent(path))} is erasure-coded, and files written there")
             self.make_directory(parent(path))
-            with _Call(self, path):
-                writer = self._client.create(path, options)
-        call = _Call(self, path, moves_data=True)
-        try:
-            for chunk in chunks:
-                with call:
-                    writer.write(chunk)
-            with call:
-                writer.close()
-        except BaseException as error:
+            self.write_by_web(web, path, chunks, file)
+
+    def _write_natively(self, path: str, chunks: Iterable[bytes], file: NewFile) -> bool:
+        """False, with no chunk taken and no file left, where that would give wrong parity."""
+        writer = self._create(path, file)
+        close, call = writer.close, _Call(self, path, moves_data=True)
+        # Or the wrapper's finaliser would close it again.
+        writer.close = lambda: None  # type: ignore[method-assign]
+
+        def abandon() -> None:
             # There is no abort: closing would keep the half file. Once it is deleted, closing fails at once.
             with suppress(OperationError):
                 self.remove(path)
                 with call:
-                    writer.close()
+                    close()
+
+        try:
+            if self.needs_web.get(parent(path), lambda: self._gets_wrong_parity(path)):
+                abandon()
+                return False
+            for chunk in chunks:
+                with call:
+                    writer.write(chunk)
+            with call:
+                close()
+        except BaseException as error:
+            down = (
+                self._down_in_pipeline(path)
+                if isinstance(error, OverloadError) and not error.at_source
+                else []
+            )
+            abandon()
+            if down:
+                raise TransientError(f"{self.address(path)}: DataNode {', '.join(down)} is down") from None
             if isinstance(error, NotFoundError) and path in str(error):
                 raise TransientError(f"{self.address(path)} was removed while it was written") from None
             raise
-        finally:
-            # Or the wrapper's finaliser would close it again.
-            writer.close = lambda: None  # type: ignore[method-assign]
+        return True
+
+    def _create(self, path: str, file: NewFile) -> FileWriter:
+        block_size, replication, mode = self.creation(path, file)
+        options = WriteOptions(block_size, replication, mode, overwrite=True, create_parent=False)
+        try:
+            with _Call(self, path):
+                return self._client.create(path, options)
+        except NotFoundError:
+            # Parents that a file brings into being would take the mode of the directory above them.
+            self.make_directory(parent(path))
+            with _Call(self, path):
+                return self._client.create(path, options)
+
+    def _gets_wrong_parity(self, path: str) -> bool:
+        """The native client encodes every policy as Reed-Solomon. A policy of unknown name is not risked."""
+        with _Call(self, path):
+            # A coded file reports one replica, and only a coded file refuses to be given that number.
+            if self._client.get_file_info(path).replication != 1 or self._client.set_replication(path, 1):
+                return False
+        return not re.match(r"RS-\d", self.erasure_coding(path) or "")
+
+    def _down_in_pipeline(self, path: str) -> Sequence[str]:
+        """The errors of a node that is down and of one that is overrun read alike, so each is tried."""
+        try:
+            if (web := self.web) is None:
+                return []
+            found = web.call("GET", path, "GET_BLOCK_LOCATIONS", length=1)["LocatedBlocks"]
+        except OperationError:
+            return []
+        by_name = self.settings.get("dfs.client.use.datanode.hostname", "").lower() == "true"
+        nodes = (found.get("lastLocatedBlock") or {}).get("locations", ())
+        places = [(node["hostName" if by_name else "ipAddr"], node["xferPort"]) for node in nodes]
+        down = [f"{host}:{port}" for host, port in places if web.down.probe(host, port)]
+        self._has_seen_down |= bool(down)
+        return down
 
     def append(self, path: str, chunks: Iterable[bytes]) -> None:
+        # Asked of the file, which keeps its policy when it is moved.
+        if self._gets_wrong_parity(path):
+            raise OperationError(
+                f"{self.address(path)} cannot be appended to under its erasure coding policy"
+            )
         with _Call(self, path):
             writer = self._client.append(path)
         call = _Call(self, path, moves_data=True)

@@ -7,10 +7,10 @@ import re
 from lakeferry.errors import (
     LoginError,
     NotFoundError,
+    NotServingError,
     OperationError,
     OverloadError,
     TransientError,
-    UnreachableError,
 )
 
 _NAME_TOO_LONG = "HDFS cannot hold that name"
@@ -26,8 +26,8 @@ _BY_CLASS: dict[str, tuple[type[OperationError], str]] = {
     "QuotaByStorageTypeExceededException": (OperationError, _QUOTA),
     "InvalidPathException": (OperationError, _NAME_TOO_LONG),
     "PathComponentTooLongException": (OperationError, _NAME_TOO_LONG),
-    "SafeModeException": (UnreachableError, "Run again when the NameNode has left safe mode"),
-    "StandbyException": (UnreachableError, "Use the name service, or the active NameNode"),
+    "SafeModeException": (NotServingError, "Run again when the NameNode has left safe mode"),
+    "StandbyException": (NotServingError, "Use the name service, or the active NameNode"),
     "RetriableException": (TransientError, ""),
     "NotReplicatedYetException": (TransientError, ""),
     "LeaseExpiredException": (TransientError, ""),
@@ -49,6 +49,9 @@ _OVERLOAD = re.compile(
 def from_java(java_class: str, message: str, address: str) -> OperationError:
     name = re.split(r"[.$]", java_class)[-1]
     first_line = message.partition("\n")[0].strip().rstrip(".")[:500]
+    # Under HA, safe mode is reported as something to retry.
+    if name == "RetriableException" and "safe mode" in first_line.lower():
+        name = "SafeModeException"
     kind, way_out = _BY_CLASS.get(
         name, (OverloadError if _OVERLOAD.search(first_line) else OperationError, "")
     )

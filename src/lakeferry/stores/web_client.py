@@ -7,13 +7,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
-from lakeferry.errors import LoginError, OperationError, OverloadError, TransientError, UnreachableError
+from lakeferry.errors import (
+    LoginError,
+    NotServingError,
+    OperationError,
+    OverloadError,
+    TransientError,
+    UnreachableError,
+)
 from lakeferry.hadoop.tokens import Token
 from lakeferry.net.http import Response
 from lakeferry.net.negotiating import NegotiatingHttp
+from lakeferry.stores.datanodes import DownNodes
 from lakeferry.stores.hdfs_errors import from_java
 
 Parameters = str | int | None | Sequence[str]
+
+DATANODES_TRIED = 5
+
+
+class _NoConnection(TransientError):
+    """Nothing was sent to this DataNode, so another can take its place."""
 
 
 class WebClient:
@@ -23,6 +37,7 @@ class WebClient:
         self, origins: Sequence[str], user: str, timeout: float, name: str, token: Token | None = None
     ) -> None:
         self.origins = list(origins)
+        self.down = DownNodes()
         self._active = 0
         self._login = {"delegation": token.in_url()} if token else {}
         self._claim = "" if token else f"&user.name={quote(user, safe='')}"
@@ -31,17 +46,20 @@ class WebClient:
 
     def call(self, method: str, path: str, operation: str, **parameters: Parameters) -> Any:
         """The decoded answer, from the DataNode if the NameNode points at one."""
-        response = self._ask_namenode(method, path, operation, parameters)
-        if response.status == 307:
-            response = self._ask_datanode(response, method, path)
+        if operation == "GETFILECHECKSUM":
+            response = self._ask_any_datanode(method, path, operation, parameters)
+        else:
+            response = self._ask_namenode(method, path, operation, parameters)
+            if response.status == 307:
+                response = self._ask_datanode(response, method, path)
         try:
             return json.loads(response.data) if response.data else None
         except ValueError:
             raise self._not_webhdfs(response) from None
 
     def download(self, path: str, offset: int, size: int) -> Iterator[bytes]:
-        redirect = self._ask_namenode("GET", path, "OPEN", {"offset": offset, "length": size})
-        return self._ask_datanode(redirect, "GET", path, stream=True).pieces()
+        stretch: dict[str, Parameters] = {"offset": offset, "length": size}
+        return self._ask_any_datanode("GET", path, "OPEN", stretch, stream=True).pieces()
 
     def upload(self, path: str, chunks: Iterable[bytes], operation: str, **parameters: Parameters) -> None:
         """If `chunks` raises, the short file is closed first. Cut off, the DataNode might yet create it."""
@@ -54,9 +72,8 @@ class WebClient:
                 raised.append(error)
 
         method = "POST" if operation == "APPEND" else "PUT"
-        redirect = self._ask_namenode(method, path, operation, parameters)
         try:
-            self._ask_datanode(redirect, method, path, {"Content-Type": "application/octet-stream"}, body())
+            self._ask_any_datanode(method, path, operation, parameters, body())
         finally:
             if raised:
                 raise raised[0]
@@ -65,21 +82,68 @@ class WebClient:
         # In Python a parameter's name cannot hold the dot that WebHDFS has in `xattr.name`.
         named = {name.replace("_", "."): value for name, value in given.items() if value is not None}
         query = urlencode({"op": operation, **self._login, **named}, doseq=True, quote_via=quote)
-        first, last = self._active, len(self.origins) - 1
-        for step in range(last + 1):
+        target = f"/webhdfs/v1{quote(path)}?{query}"
+        first, failures = self._active, []
+        for step in range(len(self.origins)):
             index = (first + step) % len(self.origins)
             try:
-                response = self._http.send(
-                    method, self.origins[index], f"/webhdfs/v1{quote(path)}?{query}", claim=self._claim
-                )
+                response = self._http.send(method, self.origins[index], target, claim=self._claim)
                 self._raise_for(response, path)
-            except UnreachableError:
-                if step == last:
+            except UnreachableError as error:
+                if isinstance(error.__cause__, TimeoutError):
+                    # The call may yet take effect, so its caller decides. The next one starts elsewhere.
+                    self._active = (index + 1) % len(self.origins)
                     raise
+                if len(self.origins) == 1:
+                    raise
+                failures.append(error)
             else:
                 self._active = index
-                break
-        return response
+                return response
+        if refusal := next((it for it in failures if isinstance(it, LoginError)), None):
+            raise refusal
+        raise NotServingError(f"no NameNode of {self._name} is serving: {'; '.join(map(str, failures))}")
+
+    def _ask_any_datanode(
+        self,
+        method: str,
+        path: str,
+        operation: str,
+        given: dict[str, Parameters],
+        body: Iterable[bytes] | None = None,
+        *,
+        stream: bool = False,
+    ) -> Response:
+        headers = None if body is None else {"Content-Type": "application/octet-stream"}
+        refused: list[str] = []
+        while True:
+            redirect = self._ask_avoiding([*self.down.current(), *refused], method, path, operation, given)
+            # A gateway such as HttpFS answers reads by itself.
+            if redirect.status == 200 and operation == "GETFILECHECKSUM":
+                return redirect
+            host = urlsplit(redirect.headers.get("location", "")).hostname or ""
+            try:
+                return self._ask_datanode(redirect, method, path, headers, body, stream=stream)
+            except _NoConnection:
+                refused.append(host)
+                if len(refused) == DATANODES_TRIED:
+                    raise
+            except UnreachableError:
+                self.down.add(host)
+                raise
+
+    def _ask_avoiding(
+        self, nodes: Sequence[str], method: str, path: str, operation: str, given: dict[str, Parameters]
+    ) -> Response:
+        if nodes:
+            try:
+                avoiding = given | {"excludedatanodes": ",".join(sorted(set(nodes)))}
+                return self._ask_namenode(method, path, operation, avoiding)
+            except TransientError:
+                raise
+            except OperationError:
+                pass  # Perhaps no other node is left. Any other complaint comes again.
+        return self._ask_namenode(method, path, operation, given)
 
     def _ask_datanode(
         self,
@@ -103,8 +167,9 @@ class WebClient:
                 method, origin, f"{target}?{place.query}", headers, body, stream=stream
             )
         except UnreachableError as error:
-            # The NameNode will name another DataNode next time.
-            raise TransientError(str(error)) from None
+            if isinstance(error, LoginError) or isinstance(error.__cause__, TimeoutError):
+                raise
+            raise _NoConnection(str(error)) from None
         self._raise_for(response, path)
         return response
 

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from lakeferry.errors import OperationError
 from lakeferry.hadoop import namenodes
 from lakeferry.hadoop.addresses import base_name, parent
 from lakeferry.stores.contract import Attributes, Chunks, Entry, NewFile, StoreSpec
@@ -58,16 +56,9 @@ class WebHdfsStore(HadoopStore):
         if file.erasure_coding:
             self.write_coded(path, chunks, file)
             return
-        block_size, replication, mode = self.creation(path, file)
-        options: dict[str, Any] = {"blocksize": block_size, "replication": replication, "overwrite": "true"}
         # Parents that a file brings into being would take the mode of the directory above them.
         self.make_directory(parent(path))
-        try:
-            self._web.upload(path, chunks, "CREATE", permission=f"{mode:o}", **options)
-        except BaseException:
-            with suppress(OperationError):
-                self.remove(path)
-            raise
+        self.write_by_web(self._web, path, chunks, file)
 
     def append(self, path: str, chunks: Iterable[bytes]) -> None:
         self._web.upload(path, chunks, "APPEND")

@@ -1,0 +1,269 @@
+"""Copies on a cluster whose nodes stop, fail over and hold bad blocks."""
+
+import getpass
+import json
+import shutil
+import threading
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import count
+from urllib.request import Request
+
+import pytest
+
+from lakeferry.errors import TransientError
+from lakeferry.stores import registry
+from lakeferry.stores.hdfs import HdfsStore
+from lakeferry.stores.local import LocalStore
+from lakeferry.stores.web_client import WebClient
+from lakeferry.stores.webhdfs import WebHdfsStore
+from testbed.hdfs_cluster import HdfsCluster
+from testbed.server import loopback_http
+from tests.support.faults import around, count_calls, flipped
+from tests.support.running import copied, copy
+from tests.support.sites import HdfsSite, noise
+
+pytestmark = pytest.mark.servers
+
+MIB = 1 << 20
+XOR, RS = "XOR-2-1-1024k", "RS-3-2-1024k"
+STORES = {"hdfs": HdfsStore, "webhdfs": WebHdfsStore}
+both_protocols = pytest.mark.parametrize("scheme", STORES)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    # A DataNode that reads for WebHDFS would pause for seconds before it gives up on a block.
+    settings = {"dfs.blocksize": MIB, "dfs.client.retry.window.base": 10}
+    with HdfsCluster(tmp_path_factory.mktemp("faults"), 5, "faults", settings=settings) as it:
+        yield it
+
+
+@pytest.fixture
+def site(cluster):
+    """Each test begins with stores that know nothing of the nodes."""
+
+    def make(scheme="hdfs", policy=None):
+        made = HdfsSite(cluster, f"/{uuid.uuid4().hex[:12]}")
+        made.url = made.url.replace("hdfs", scheme, 1)
+        if policy:
+            made.make_directory()
+            web(made, "PUT", "", f"ENABLEECPOLICY&ecpolicy={policy}")
+            web(made, "PUT", "", f"SETECPOLICY&ecpolicy={policy}")
+        return made
+
+    registry._open.cache_clear()
+    return make
+
+
+def web(site, method, path, query):
+    url = f"http://{site.cluster.http}/webhdfs/v1{site.path(path)}?user.name={getpass.getuser()}&op={query}"
+    with loopback_http.open(Request(url, method=method)) as answer:
+        return json.loads(answer.read() or "null")
+
+
+def blocks(site, path):
+    return web(site, "GET", path, "GET_BLOCK_LOCATIONS")["LocatedBlocks"]["locatedBlocks"]
+
+
+def node_of(cluster, location):
+    return cluster.ready["datanodes"].index(f"{location['ipAddr']}:{location['xferPort']}")
+
+
+@contextmanager
+def stopped(cluster, node):
+    cluster.control("datanode", node, "stop")
+    try:
+        yield
+    finally:
+        restart(cluster, node)
+
+
+def restart(cluster, node):
+    cluster.control("datanode", node, "start")
+
+
+@pytest.mark.parametrize("policy", [XOR, RS])
+def test_erasure_coded_folders_get_sound_parity(source, site, target, policy):
+    source.fill({"new/small": noise(1000), "parts": noise(7 * MIB + 5, 1), "empty": b""})
+    coded = site(policy=policy)
+    assert copied(source, coded, part_size="2MiB").files.unchecked == 0
+    for name in ("new/small", "parts"):
+        assert (
+            "All EC block group status: OK"
+            in coded.cluster.hadoop("debug", "verifyEC", "-file", coded.path(name)).stdout
+        )
+    with stopped(coded.cluster, node_of(coded.cluster, blocks(coded, "parts")[0]["locations"][0])):
+        copied(coded, target, part_size="2MiB")
+    assert target.tree() == source.tree()
+
+
+def test_without_webhdfs_no_parity_is_risked(source, site, monkeypatch):
+    coded = site(policy=XOR)
+    monkeypatch.setattr(HdfsStore, "web", None)
+    (failure,) = copy(source.fill({"a": b"a"}), coded).failures
+    assert "erasure-coded" in failure.reason
+    assert "dfs.namenode.http-address" in failure.reason
+    assert coded.tree() == {}
+
+
+def test_a_policy_is_asked_for_once_in_each_directory(source, site, monkeypatch):
+    source.fill({f"{number % 2}/{number}": b"x" for number in range(30)})
+    calls = count_calls(monkeypatch, HdfsStore, "_gets_wrong_parity", "write_by_web")
+    copied(source, site())
+    assert calls == {"_gets_wrong_parity": 2}
+
+
+def test_a_small_file_that_is_spoiled_over_http_is_sent_again(source, site, monkeypatch):
+    coded, uploads = site(policy=XOR), count()
+    around(
+        monkeypatch,
+        WebClient,
+        "upload",
+        lambda call, path, it, op: call(path, it if next(uploads) else flipped(it), op),
+    )
+    assert copied(source.fill({"a": b"content"}), coded).concurrency.retries == 1
+    assert coded.tree() == source.tree()
+
+
+def test_all_files_arrive_with_a_datanode_down(source, site, new_site, cluster):
+    source.fill({str(number): noise(9000, number) for number in range(30)} | {"blocks": noise(12 * MIB)})
+    with stopped(cluster, 4):
+        for scheme in STORES:
+            there, back = site(scheme), new_site("disk")
+            assert copied(source, there).files.unchecked == 0
+            copied(there, back)
+            assert back.tree() == source.tree()
+
+
+def test_a_datanode_stops_in_mid_block_with_none_to_spare(source, site, cluster, tmp_path, monkeypatch):
+    def interrupted(call, *_):
+        content = b"".join(call())
+        yield content[:500_000]
+        cluster.control("datanode", 3, "stop")
+        yield content[500_000:]
+
+    there = site()
+    there.conf = shutil.copytree(there.conf, tmp_path / "conf")
+    file = there.conf / "hdfs-site.xml"
+    file.write_text(
+        file.read_text().replace("dfs.replication</name><value>3", "dfs.replication</name><value>5")
+    )
+    source.put("file", noise(3 * MIB))
+    around(monkeypatch, LocalStore, "read", interrupted)
+    try:
+        copied(source, there)
+    finally:
+        restart(cluster, 3)
+    assert (there.status("file").replication, there.tree()) == (5, source.tree())
+
+
+@both_protocols
+@pytest.mark.parametrize("bad", [2, 3])
+@pytest.mark.usefixtures("quick_retries")
+def test_corrupt_replicas(site, target, cluster, scheme, bad):
+    content, there = noise(5000), site(scheme)
+    there.fill({"file": content, "other": b"fine"})
+    pattern = f"blk_{blocks(there, 'file')[0]['block']['blockId']}"
+    replicas = list(cluster.workdir.rglob(pattern))
+    assert len(replicas) == 3
+    for replica in replicas[:bad]:
+        replica.write_bytes(noise(5000, 1))
+    report = copy(there, target)
+    assert [it.subject for it in report.failures] == [there / "file"] * (bad == 3)
+    assert target.tree() == {"other": b"fine"} | ({} if bad == 3 else {"file": content})
+
+
+@both_protocols
+def test_an_open_file_of_no_length(site, target, scheme):
+    there = site(scheme).fill({"closed": b""})
+    with there.client.create(there.path("open")):
+        failed, partial = copy(there, target), copy(there, target, skip_open=True)
+    assert ([it.subject for it in failed.failures], partial.status) == ([there / "open"], "partial")
+    assert target.tree() == {"closed": b""}
+
+
+@both_protocols
+@pytest.mark.parametrize("lost", ["CONCAT", "parts", "draft", "small", "atomic"])
+def test_a_lost_answer_is_checked(source, site, monkeypatch, scheme, lost):
+    losses, there = [], site(scheme)
+
+    def lose(call, is_it):
+        answer = call()
+        if is_it and not losses:
+            losses.append(lost)
+            raise TransientError("the answer was lost")
+        return answer
+
+    def rename(call, path, new_path):
+        names = {"draft": there.path("large"), "small": there.path("small"), "atomic": there.root}
+        return lose(call, ".parts/" in path if lost == "parts" else new_path == names.get(lost))
+
+    around(monkeypatch, STORES[scheme], "rename", rename)
+    around(monkeypatch, WebClient, "call", lambda call, method, path, op: lose(call, op == lost))
+    source.fill({"large": noise(2 * MIB + 1), "small": b"x"})
+    copied(source, there, part_size="1MiB", atomic=lost == "atomic")
+    assert (losses, there.tree()) == ([lost], source.tree())
+
+
+@both_protocols
+def test_failovers_during_listing_transfer_and_commit(site, cluster, monkeypatch, scheme):
+    tree = {f"d{number % 3}/{number}": noise(5000, number) for number in range(9)} | {"large": noise(3 * MIB)}
+    here, there = site(scheme).fill(tree), site(scheme).fill({"extra": b"x"})
+    turn, stages, active = threading.Lock(), [], [0]
+
+    def fail_over(stage):
+        with turn:
+            if stage not in stages:
+                stages.append(stage)
+                active[0] ^= 1
+                cluster.control("namenode", active[0], "activate")
+
+    def before(stage):
+        return lambda call, *_: (fail_over(stage), call())[1]
+
+    for method in ("list", "write", "join_parts", "trash"):
+        around(monkeypatch, STORES[scheme], method, before(method))
+    try:
+        assert copied(here, there, part_size="1MiB", delete=True).files.unchecked == 0
+    finally:
+        cluster.control("namenode", 0, "activate")
+    assert (len(stages), there.tree()) == (4, tree)
+
+
+def test_safe_mode_is_waited_out_or_named(source, site, cluster, monkeypatch):
+    source.fill({"a": b"a"})
+    cluster.hadoop("dfsadmin", "-safemode", "enter")
+    with ThreadPoolExecutor() as pool:
+        try:
+            with monkeypatch.context() as hurried:
+                hurried.setattr("lakeferry.net.retry.LONGEST_PAUSE", 0.005)
+                for scheme in STORES:
+                    assert "safe mode" in copy(source, site(scheme)).failures[0].reason
+            sites = [site(scheme) for scheme in STORES]
+            copies = [pool.submit(copied, source, there) for there in sites]
+        finally:
+            cluster.hadoop("dfsadmin", "-safemode", "leave")
+    assert all(it.result().concurrency.retries for it in copies)
+    assert [there.tree() for there in sites] == [source.tree()] * 2
+
+
+def test_seconds_with_no_active_namenode(source, site, cluster, monkeypatch):
+    """Last, as it leaves a NameNode stopped."""
+    source.fill({str(number): noise(5000, number) for number in range(8)} | {"large": noise(3 * MIB)})
+    sites, reads = [site(scheme) for scheme in STORES], count()
+    takeover = threading.Timer(8, cluster.control, ("namenode", 1, "activate"))
+
+    def interrupted(call, *_):
+        if next(reads) == 6:
+            cluster.control("namenode", 0, "stop")
+            takeover.start()
+        return call()
+
+    around(monkeypatch, LocalStore, "read", interrupted)
+    with ThreadPoolExecutor() as pool:
+        reports = list(pool.map(lambda there: copied(source, there, part_size="1MiB", workers=3), sites))
+    takeover.join()
+    assert [(it.files.unchecked, it.concurrency.retries > 0) for it in reports] == [(0, True)] * 2
+    assert [there.tree() for there in sites] == [source.tree()] * 2
