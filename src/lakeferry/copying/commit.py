@@ -14,14 +14,15 @@ from lakeferry.copying import marks
 from lakeferry.copying.items import Action, Item, Spot
 from lakeferry.copying.job import Job
 from lakeferry.copying.steps import Discard, MakeDirectory, SetAttributes, Trash
-from lakeferry.errors import NotFoundError, OperationError
+from lakeferry.errors import NotFoundError, OperationError, TransientError, UnreachableError
 from lakeferry.hadoop.addresses import base_name, join
-from lakeferry.net.retry import retrying
+from lakeferry.net.retry import pause_before, retrying
 from lakeferry.runs.journal import is_running
 from lakeferry.stores.contract import Location
 
 # Nanoseconds. Unfinished work of a job that we know nothing of may be under way on another machine.
 STRANGERS_AGE = 7 * 86400 * 10**9
+CLEANING_ATTEMPTS = 4
 
 
 def _fail_items(job: Job) -> Callable[[Item, Any], None]:
@@ -138,18 +139,36 @@ def set_attributes(job: Job) -> None:
         job.perform_each(items, len(items), partial(_attribute_step, job), _fail_items(job))
 
 
-def sweep_after_lost_workers(job: Job) -> None:
+def briefly(clean: Callable[[], None]) -> None:
+    """Tries again even after the order to stop, but never waits twice for a lost server."""
+    for attempt in range(1, CLEANING_ATTEMPTS + 1):
+        try:
+            clean()
+            return
+        except TransientError as error:
+            if isinstance(error, UnreachableError) or attempt == CLEANING_ATTEMPTS:
+                raise
+        time.sleep(pause_before(attempt + 1))
+
+
+def sweep_disturbed_folders(job: Job) -> None:
+    """A lost worker or a broken connection may have left a draft there."""
     roots = (
         [tree.target for tree in job.request.trees] if job.disturbed and job.options.drafts_in_root else []
     )
     detours = {job.locate(spot).path for spot in job.detours.values()}
-    for store, folder in (*job.disturbed, *roots):
+
+    def sweep(place: Location) -> None:
+        store, folder = place
+        for entry in list(store.list(folder, marks.PREFIX + job.rules.job)):
+            if (path := join(folder, entry.name)) not in detours:
+                store.discard(path, is_dir=entry.is_dir)
+
+    for place in (*job.disturbed, *roots):
         try:
-            for entry in list(store.list(folder, marks.PREFIX + job.rules.job)):
-                if (path := join(folder, entry.name)) not in detours:
-                    store.discard(path, is_dir=entry.is_dir)
+            briefly(partial(sweep, place))
         except NotFoundError:
             continue
         except OperationError as error:
-            job.run.warn(f"The next run removes what a lost executor left: {error}")
+            job.run.warn(f"The next run removes unfinished files that this one could not: {error}")
             return

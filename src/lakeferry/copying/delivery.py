@@ -11,7 +11,9 @@ from lakeferry.copying.parts import LargeFiles, copy_of
 from lakeferry.copying.schedule import Claim, Dynamic, Splits, equal_shares
 from lakeferry.copying.steps import Step
 from lakeferry.copying.transfer import AppendFile, Delivered
-from lakeferry.errors import OperationError
+from lakeferry.errors import OperationError, TransientError
+from lakeferry.hadoop.addresses import parent
+from lakeferry.stores.contract import Location
 from lakeferry.units import GIB, KIB, MIB
 
 # What opening, closing and naming one file costs, as the bytes that could be moved in that time.
@@ -27,6 +29,7 @@ class Delivery:
         self._job = job
         self._large = large
         self._stamps: list[tuple[str, str, str]] = []
+        self._may_hold_drafts: set[Location] = set()
 
     def deliver(self) -> None:
         job = self._job
@@ -36,6 +39,8 @@ class Delivery:
         job.engine.expect(effort, fixed_shares=job.options.strategy == "uniformsize")
         try:
             job.perform(self._strategy(), self._step_for, self._done, self._large.joins)
+            # Not for a run that is stopped or has lost a server, which must end without delay.
+            job.disturbed |= self._may_hold_drafts
         finally:
             job.journal.save_stamps(self._stamps)
 
@@ -68,6 +73,9 @@ class Delivery:
     def _done(self, piece: Piece, result: Any) -> None:
         job, item = self._job, piece.item
         is_large = item.action == Action.SPLIT
+        if isinstance(result, TransientError) or (isinstance(result, Delivered) and result.retried):
+            store, path = job.target_of(item)
+            self._may_hold_drafts.add(Location(store, parent(path)))
         if isinstance(result, OperationError):
             if not is_large:
                 job.fail_item(item, result)

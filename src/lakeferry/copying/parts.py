@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from lakeferry.copying import marks
+from lakeferry.copying.commit import briefly
 from lakeferry.copying.digests import Proof
 from lakeferry.copying.items import Action, Item, Piece
 from lakeferry.copying.job import Job
@@ -176,12 +177,11 @@ class LargeFiles:
 
     def clear_away(self) -> None:
         """Only a run that is killed, or has lost the target, leaves parts behind for the next."""
-        with suppress(UnreachableError):
-            for store, path in self._unfinished.values():
-                try:
-                    store.discard(path)
-                except UnreachableError:
-                    raise
-                except OperationError as error:
-                    self._job.run.warn(f"could not remove unfinished parts: {error}")
-            self._job.journal.forget_assemblies()
+        for workspace in self._unfinished.values():
+            try:
+                briefly(partial(workspace.store.discard, workspace.path))
+            except OperationError as error:
+                self._job.run.warn(f"The next run removes unfinished parts that this one could not: {error}")
+                if isinstance(error, UnreachableError):
+                    return
+        self._job.journal.forget_assemblies()

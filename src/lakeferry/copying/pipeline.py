@@ -32,9 +32,8 @@ def copy(request: CopyRequest, run: Run, engine: Engine) -> None:
     targets = refuse_overlap(request.trees)
     stores = {(origin.location.store, tree.target.store) for tree in request.trees for origin in tree.origins}
     planning.check_attributes(request.options.preserve, stores, run)
-    # Several DistCps may merge into one folder at once.
-    if not request.foreman or request.options.delete:
-        run.claim([Claim.on_files(str(place)) for tree in request.trees for place in tree.footprint()])
+    merges = not (request.options.delete or request.options.atomic)
+    run.claim([Claim.on_files(str(it), merges=merges) for tree in request.trees for it in tree.footprint()])
     run.report.subject = str(request.trees[0].target)
     with open_journal(request) as journal:
         needs_stage = request.options.atomic and _needs_stage(request, run)
@@ -78,7 +77,7 @@ def carry_out(job: Job) -> None:
             job.run.warn("Nothing was deleted, because the run had errors")
     finally:
         large.clear_away()
-        commit.sweep_after_lost_workers(job)
+        commit.sweep_disturbed_folders(job)
         commit.end_detours(job)
     if not (detoured and job.incomplete_trees):
         commit.set_attributes(job)

@@ -36,6 +36,7 @@ BUFFERED = MIB
 LARGEST_REQUEST = 5 * GIB
 COPY_PART = GIB
 MARKER_FORMAT = 1
+PAGE = 1000
 
 _STAMP_HEADER = f"x-amz-meta-{STAMP}"
 _CRCS = ("crc32c", "crc64nvme", "crc32")
@@ -76,12 +77,16 @@ class S3Store(ObjectStore):
             "list-type": "2",
             "prefix": prefix,
             "encoding-type": "url",
-            "max-keys": "2" if few else "1000",
+            "max-keys": str(2 if few else PAGE),
         }
         if delimited:
             query["delimiter"] = "/"
         while True:
-            page = self._client.document("GET", "", query)
+            try:
+                page = self._client.document("GET", "", query)
+            except NotFoundError:
+                # A prefix cannot be missing, and callers would take this for a directory that is gone.
+                raise OperationError(f"cannot list {self.address('/' + prefix)} (HTTP 404)") from None
             if page.tag != "ListBucketResult":
                 raise OperationError(f"the endpoint of {self.address('')} does not answer as S3. Check it")
             decode = unquote_plus if page.findtext("EncodingType") == "url" else str
@@ -190,8 +195,8 @@ class S3Store(ObjectStore):
 
     def begin_parts(self, assembly: Assembly, original: Original | None = None) -> str:
         """No listing of objects shows an open upload, so a small object at `workspace` points to ours."""
-        if assembly.handle:
-            self.discard(assembly.workspace)
+        # An attempt whose answer was lost may have begun one, although no handle is known.
+        self.discard(assembly.workspace)
         self._mark(assembly, None)
         headers = self._new_object_headers(assembly.file, original)
         if original is None:

@@ -15,6 +15,7 @@ from awscrt import auth, http
 from awscrt.exceptions import AwsCrtError
 
 from lakeferry.errors import (
+    LoginError,
     NotFoundError,
     OperationError,
     OverloadError,
@@ -30,6 +31,8 @@ UNSIGNED_WITH_TRAILER = "STREAMING-UNSIGNED-PAYLOAD-TRAILER"
 
 _CREDENTIALS = "Check the credentials (AWS_ACCESS_KEY_ID or fs.s3a.access.key) and the bucket's policy"
 _RETRY = {"RequestTimeout", "InternalError", "BadDigest", "IncompleteBody", "XAmzContentChecksumMismatch"}
+# MinIO forgets a temporary key when it expires.
+_LAPSED = {"ExpiredToken", "TokenRefreshRequired", "InvalidToken", "InvalidTokenId", "InvalidAccessKeyId"}
 _FULL = {"XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded"}
 
 
@@ -114,7 +117,34 @@ class S3Client:
         if actual_region and actual_region != region and response.status in (301, 307, 400):
             self._aim_at(actual_region)
             raise TransientError(f"{self._name} is in the region {actual_region}")
-        raise self._error(response.status, response.data, key)
+        if method == "HEAD" and response.status in (400, 403):
+            # The answer to a HEAD has no body, so only a GET tells whether the credentials have lapsed.
+            self._raise_if_lapsed(key)
+        error = self._error(response.status, response.data, key)
+        if isinstance(error, LoginError) and self._renew(signed):
+            raise TransientError(*error.args)
+        raise error
+
+    def _raise_if_lapsed(self, key: str) -> None:
+        try:
+            self.send("GET", key, headers={"Range": "bytes=0-0"})
+        except TransientError:
+            raise
+        except OperationError:
+            return
+
+    def _renew(self, refused: Mapping[str, str]) -> bool:
+        """Whether there are other credentials by now. The old provider would answer from its cache."""
+        if self.access_key:
+            return False
+        provider = auth.AwsCredentialsProvider.new_default_chain()
+        try:
+            fresh = provider.get_credentials().result()
+        except AwsCrtError:
+            return False
+        self._credentials = provider
+        same_key = f"Credential={fresh.access_key_id}/" in refused["Authorization"]
+        return not same_key or fresh.session_token != refused.get("X-Amz-Security-Token")
 
     def document(
         self,
@@ -151,7 +181,7 @@ class S3Client:
         try:
             return dict(auth.aws_sign_request(request, config).result().headers)
         except AwsCrtError:
-            raise OperationError(
+            raise LoginError(
                 f"found no credentials for {self._name}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
             ) from None
 
@@ -160,6 +190,11 @@ class S3Client:
         text = f"{address}: {_field(body, 'Message').rstrip('.') or 'refused'} ({code or f'HTTP {status}'})"
         if code == "NoSuchBucket":
             return NoSuchBucketError(f"the bucket {self._name} does not exist. Check its name, or create it")
+        if code in _LAPSED:
+            return LoginError(
+                f"the credentials for {self._name} have expired or are unknown ({code}). "
+                f"Renew them, and run again. {_CREDENTIALS}"
+            )
         if code in _FULL:
             return OperationError(f"{text}. Free some space or raise the quota, and run again")
         if status == 404:
