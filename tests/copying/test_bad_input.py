@@ -7,7 +7,7 @@ import pytest
 
 from lakeferry import RefusedError
 from lakeferry.stores.contract import Entry
-from lakeferry.stores.s3 import S3Store
+from lakeferry.stores.s3.store import S3Store
 from tests.support.faults import around
 from tests.support.running import cli, copied, copy, copy_words
 from tests.support.sites import noise

@@ -7,10 +7,10 @@ import pytest
 
 import lakeferry
 from lakeferry.net.http import Http
-from lakeferry.stores.hdfs import HdfsStore
+from lakeferry.stores.hdfs.native import HdfsStore
+from lakeferry.stores.hdfs.web import WebHdfsStore
 from lakeferry.stores.local import LocalStore
-from lakeferry.stores.s3 import S3Store
-from lakeferry.stores.webhdfs import WebHdfsStore
+from lakeferry.stores.s3.store import S3Store
 from tests.support.faults import around, count_calls, flipped
 from tests.support.running import copied, copy, verify
 from tests.support.sites import noise

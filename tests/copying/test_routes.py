@@ -7,9 +7,9 @@ import shutil
 import pytest
 
 import lakeferry
-from lakeferry.stores.hdfs import HdfsStore
-from lakeferry.stores.s3 import S3Store
-from lakeferry.stores.s3_client import S3Client
+from lakeferry.stores.hdfs.native import HdfsStore
+from lakeferry.stores.s3.client import S3Client
+from lakeferry.stores.s3.store import S3Store
 from tests.support.faults import around, count_calls
 from tests.support.running import copied, verify
 from tests.support.sites import noise

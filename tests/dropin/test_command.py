@@ -8,7 +8,7 @@ import pytest
 
 from lakeferry.errors import OperationError
 from lakeferry.hadoop.addresses import parse_address
-from lakeferry.stores.hdfs import HdfsStore
+from lakeferry.stores.hdfs.native import HdfsStore
 from lakeferry.stores.local import LocalStore
 from lakeferry.stores.registry import locate, site_settings
 from tests.support.faults import Crowding, around, flipped

@@ -21,8 +21,8 @@ from lakeferry.dropin import arguments, grammar
 from lakeferry.dropin.filters import load_filters
 from lakeferry.errors import LakeferryError, OperationError, UsageError
 from lakeferry.hadoop import globs, tokens
-from lakeferry.hive.types import parse_type
-from lakeferry.hive.where import Where
+from lakeferry.hive.model.types import parse_type
+from lakeferry.hive.model.where import Where
 from lakeferry.jobs import model
 from lakeferry.jobs.file import read_job
 from lakeferry.phoenix.avatica import values

@@ -14,10 +14,10 @@ import pytest
 
 from lakeferry.errors import TransientError
 from lakeferry.stores import registry
-from lakeferry.stores.hdfs import HdfsStore
+from lakeferry.stores.hdfs.native import HdfsStore
+from lakeferry.stores.hdfs.web import WebHdfsStore
+from lakeferry.stores.hdfs.web_client import WebClient
 from lakeferry.stores.local import LocalStore
-from lakeferry.stores.web_client import WebClient
-from lakeferry.stores.webhdfs import WebHdfsStore
 from testbed.hdfs_cluster import HdfsCluster
 from testbed.server import loopback_http
 from tests.support.faults import around, count_calls, flipped

@@ -9,7 +9,7 @@ import pytest
 
 from lakeferry.errors import UnreachableError
 from lakeferry.net.retry import retrying
-from lakeferry.stores.web_client import WebClient
+from lakeferry.stores.hdfs.web_client import WebClient
 from tests.support.running import finish, start
 
 

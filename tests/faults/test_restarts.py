@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import pytest
 
-from lakeferry.hive.thrift_client import ThriftClient
+from lakeferry.hive.clients.thrift_client import ThriftClient
 from lakeferry.phoenix.avatica.connection import Connection
 from tests.support.faults import around
 from tests.support.running import wait_until

@@ -8,10 +8,10 @@ from threading import Event
 import pytest
 
 import lakeferry
-from lakeferry.hive.metastore import Metastore
-from lakeferry.hive.sql import text
-from lakeferry.hive.thrift_client import ThriftClient
-from lakeferry.stores.hdfs import HdfsStore
+from lakeferry.hive.clients.metastore import Metastore
+from lakeferry.hive.clients.sql import text
+from lakeferry.hive.clients.thrift_client import ThriftClient
+from lakeferry.stores.hdfs.native import HdfsStore
 from tests.support.faults import around
 from tests.support.running import cli, finish, start, wait_until
 from tests.support.warehouse import partitions

@@ -7,9 +7,9 @@ import pytest
 import lakeferry
 from lakeferry import RefusedError
 from lakeferry.errors import OperationError
-from lakeferry.hive.folders import Folder
-from lakeferry.hive.metastore import Metastore
-from lakeferry.stores.hdfs import HdfsStore
+from lakeferry.hive.clients.metastore import Metastore
+from lakeferry.hive.replicating.folders import Folder
+from lakeferry.stores.hdfs.native import HdfsStore
 from tests.support.faults import around
 from tests.support.warehouse import partitions
 

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lakeferry import RefusedError, UsageError
-from lakeferry.hive import ddl
-from lakeferry.hive.kinds import refuse_unsupported
-from lakeferry.hive.marks import Mark
-from lakeferry.hive.names import partition_name, partition_values
-from lakeferry.hive.where import Where
-from lakeferry.hive.wire import Column, Storage, Table
+from lakeferry.hive.clients import ddl
+from lakeferry.hive.model.kinds import refuse_unsupported
+from lakeferry.hive.model.marks import Mark
+from lakeferry.hive.model.names import partition_name, partition_values
+from lakeferry.hive.model.where import Where
+from lakeferry.hive.model.wire import Column, Storage, Table
 
 KEYS = [Column("dt", "date"), Column("hour", "int"), Column("land", "string")]
 NAMES = {

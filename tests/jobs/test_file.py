@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lakeferry
-from lakeferry.hive.where import Where
-from lakeferry.hive.wire import Column
+from lakeferry.hive.model.where import Where
+from lakeferry.hive.model.wire import Column
 from lakeferry.jobs import model
 from lakeferry.jobs.file import read_job
 from lakeferry.jobs.selecting import entries_of

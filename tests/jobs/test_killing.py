@@ -13,8 +13,8 @@ from contextlib import closing
 
 import pytest
 
-from lakeferry.hive import marks
-from lakeferry.hive.metastore import Metastore
+from lakeferry.hive.clients.metastore import Metastore
+from lakeferry.hive.model import marks
 from lakeferry.runs.state import state_folder
 from tests.support import doomed
 from tests.support.jobs import write_job

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lakeferry.errors import RefusedError
-from lakeferry.hive.types import parse_type
+from lakeferry.hive.model.types import parse_type
 from lakeferry.phoenix import duplicates
 from lakeferry.phoenix.avatica import columns, values
 from lakeferry.phoenix.avatica.values import Rep

@@ -13,8 +13,8 @@ import pytest
 
 import lakeferry
 from lakeferry.errors import LoginError, UnreachableError, UsageError
-from lakeferry.hive.connecting import open_catalog
-from lakeferry.hive.impala import Impala
+from lakeferry.hive.clients.connecting import open_catalog
+from lakeferry.hive.clients.impala import Impala
 from lakeferry.net.logins import Logins
 from testbed.certificate import Certificate
 from testbed.hive_secured import SecuredHive
@@ -26,7 +26,7 @@ from tests.support.running import cli
 USER, PASSWORD = "etl", "pw-7c1e-planted"
 SQL = """
 import json, sys, threading
-from lakeferry.hive.sql import Session
+from lakeferry.hive.clients.sql import Session
 print(json.dumps(Session(sys.argv[1], 0, "hive", [], [], 60, threading.Event()).run(*sys.argv[2:])))
 """
 

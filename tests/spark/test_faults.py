@@ -15,7 +15,7 @@ from lakeferry.engines.spark.engine import SparkEngine
 from lakeferry.engines.spark.line import Line
 from lakeferry.engines.spark.session import Session
 from lakeferry.errors import OperationError
-from lakeferry.stores.hdfs import HdfsStore
+from lakeferry.stores.hdfs.native import HdfsStore
 from lakeferry.stores.local import LocalStore
 from tests.support.running import copied, copy, copy_words, finish, start, wait_until
 from tests.support.sites import noise

@@ -7,7 +7,7 @@ import pytest
 
 from lakeferry.errors import LakeferryError, TransientError
 from lakeferry.net.http import Http
-from lakeferry.stores import s3
+from lakeferry.stores.s3 import store as s3
 from testbed.minio import ACCESS_KEY, SECRET_KEY
 from testbed.proxy import Cut, Proxy
 from tests.support.faults import around

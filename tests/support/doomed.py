@@ -14,7 +14,7 @@ import threading
 import time
 
 from lakeferry.cli.main import main
-from lakeferry.hive.impala import Impala
+from lakeferry.hive.clients.impala import Impala
 from lakeferry.runs.run import Run
 
 

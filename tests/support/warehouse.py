@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 import lakeferry
-from lakeferry.hive.sql import text
+from lakeferry.hive.clients.sql import text
 
 
 class Warehouse:

@@ -11,10 +11,10 @@ from lakeferry.copying.documents import check_writable
 from lakeferry.engines.starting import EngineName
 from lakeferry.errors import UsageError
 from lakeferry.hadoop.addresses import has_scheme, parse_address
-from lakeferry.hive.context import Places
-from lakeferry.hive.metastore import Metastore
-from lakeferry.hive.names import TablePattern
-from lakeferry.hive.where import Where
+from lakeferry.hive.clients.metastore import Metastore
+from lakeferry.hive.model.names import TablePattern
+from lakeferry.hive.model.where import Where
+from lakeferry.hive.places import Places
 from lakeferry.net.deadline import DEFAULT_TIMEOUT
 from lakeferry.phoenix import loading
 from lakeferry.phoenix.avatica.connection import Endpoint

@@ -21,14 +21,15 @@ from lakeferry.copying.mirroring import Mirror
 from lakeferry.copying.request import CopyRequest, Strategy, Verification
 from lakeferry.engines.starting import EngineName
 from lakeferry.errors import UsageError
-from lakeferry.hive.connecting import open_catalog
-from lakeferry.hive.context import Context, Places
-from lakeferry.hive.folders import TableFiles, is_data
-from lakeferry.hive.impala import Impala
-from lakeferry.hive.metastore import Metastore
-from lakeferry.hive.names import TablePattern
-from lakeferry.hive.replication import Replication, claim_on
-from lakeferry.hive.where import Where
+from lakeferry.hive.clients.connecting import open_catalog
+from lakeferry.hive.clients.impala import Impala
+from lakeferry.hive.clients.metastore import Metastore
+from lakeferry.hive.model.names import TablePattern
+from lakeferry.hive.model.where import Where
+from lakeferry.hive.places import Places, is_data
+from lakeferry.hive.replicating.context import Context
+from lakeferry.hive.replicating.folders import TableFiles
+from lakeferry.hive.replicating.replication import Replication, claim_on
 from lakeferry.net.deadline import DEFAULT_TIMEOUT
 from lakeferry.runs.progress import Watcher
 from lakeferry.runs.report import Bytes, Partitions, Report

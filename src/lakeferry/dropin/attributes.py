@@ -12,7 +12,7 @@ from lakeferry.errors import OperationError, UnreachableError
 from lakeferry.hadoop.addresses import is_within
 from lakeferry.runs.run import Run
 from lakeferry.stores.contract import Location, Store
-from lakeferry.stores.hadoop_store import HadoopStore
+from lakeferry.stores.hdfs.common import HadoopStore
 
 LETTERS = {
     "r": ("replication",),

@@ -19,7 +19,7 @@ from lakeferry.engines.starting import MAX_WORKERS, EngineChoice
 from lakeferry.errors import OperationError, UsageError
 from lakeferry.runs.run import Run
 from lakeferry.runs.state import scratch_folder
-from lakeferry.stores.hadoop_store import HadoopStore
+from lakeferry.stores.hdfs.common import HadoopStore
 from lakeferry.units import GIB, MIB
 
 

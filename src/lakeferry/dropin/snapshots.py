@@ -19,7 +19,7 @@ from lakeferry.hadoop.addresses import join, parent
 from lakeferry.net.retry import retrying
 from lakeferry.runs.run import Run
 from lakeferry.stores.contract import Location
-from lakeferry.stores.hadoop_store import HadoopStore
+from lakeferry.stores.hdfs.common import HadoopStore
 
 FORMAT = 1
 LIVE = "."

@@ -1,1 +1,1 @@
-"""Replicating Hive tables: read the source, compare, stage the files, publish, refresh Impala."""
+"""Hive: its model, its servers' clients, and replication."""

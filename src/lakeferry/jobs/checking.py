@@ -13,17 +13,17 @@ from lakeferry.copying.documents import put
 from lakeferry.copying.layout import lay_out
 from lakeferry.errors import LakeferryError, NotFoundError, OperationError, RefusedError, UnreachableError
 from lakeferry.hadoop.addresses import has_scheme, join, parent, parse_address
-from lakeferry.hive import wire
-from lakeferry.hive.catalog import Catalog
-from lakeferry.hive.connecting import open_catalog
-from lakeferry.hive.context import Places
-from lakeferry.hive.definitions import data_location
-from lakeferry.hive.impala import Impala
-from lakeferry.hive.kinds import VIEW, refuse_unsupported
-from lakeferry.hive.metastore import Metastore
-from lakeferry.hive.names import TablePattern
-from lakeferry.hive.replication import select_tables
-from lakeferry.hive.where import Where
+from lakeferry.hive.clients.catalog import Catalog
+from lakeferry.hive.clients.connecting import open_catalog
+from lakeferry.hive.clients.impala import Impala
+from lakeferry.hive.clients.metastore import Metastore
+from lakeferry.hive.model import wire
+from lakeferry.hive.model.definitions import data_location
+from lakeferry.hive.model.kinds import VIEW, refuse_unsupported
+from lakeferry.hive.model.names import TablePattern
+from lakeferry.hive.model.where import Where
+from lakeferry.hive.places import Places
+from lakeferry.hive.replicating.replication import select_tables
 from lakeferry.jobs.model import Entry, Job, Path, Table
 from lakeferry.jobs.selecting import is_excluded, replica_name
 from lakeferry.net.retry import retrying

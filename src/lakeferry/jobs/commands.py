@@ -10,7 +10,7 @@ from importlib import resources
 from lakeferry.api.arguments import Pairs, Path, choose_engine, pairs, several
 from lakeferry.engines.starting import Borrowed, EngineName
 from lakeferry.errors import RefusedError, UsageError
-from lakeferry.hive.thrift_client import reusing_connections
+from lakeferry.hive.clients.thrift_client import reusing_connections
 from lakeferry.jobs.file import read_job
 from lakeferry.jobs.model import Entry, Job
 from lakeferry.jobs.running import JobRun

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import threading
 
-from lakeferry.hive.connecting import open_catalog
-from lakeferry.hive.impala import Impala
-from lakeferry.hive.metastore import Metastore
+from lakeferry.hive.clients.connecting import open_catalog
+from lakeferry.hive.clients.impala import Impala
+from lakeferry.hive.clients.metastore import Metastore
 
 
 def check_metastore(address: str) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from lakeferry.errors import UsageError
-from lakeferry.hive.names import TablePattern
+from lakeferry.hive.model.names import TablePattern
 from lakeferry.jobs import mistakes, model
 from lakeferry.jobs.model import Job
 from lakeferry.jobs.values import Mistake, Values

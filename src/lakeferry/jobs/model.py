@@ -14,8 +14,8 @@ from lakeferry.copying.request import DeleteLimit, Strategy, Verification
 from lakeferry.engines.starting import MAX_TIMEOUT, MAX_WORKERS, EngineName
 from lakeferry.errors import LakeferryError
 from lakeferry.hadoop.addresses import has_scheme, parse_address
-from lakeferry.hive.names import TablePattern
-from lakeferry.hive.where import Where
+from lakeferry.hive.model.names import TablePattern
+from lakeferry.hive.model.where import Where
 from lakeferry.jobs import endpoints
 from lakeferry.jobs.values import Filled
 from lakeferry.net.deadline import DEFAULT_TIMEOUT

@@ -11,9 +11,9 @@ from functools import partial
 from typing import Any
 
 from lakeferry.errors import LakeferryError, OperationError, RefusedError, UnreachableError
-from lakeferry.hive.metastore import Metastore
-from lakeferry.hive.names import TablePattern
-from lakeferry.hive.replication import select_tables
+from lakeferry.hive.clients.metastore import Metastore
+from lakeferry.hive.model.names import TablePattern
+from lakeferry.hive.replicating.replication import select_tables
 from lakeferry.jobs.model import Entry, Job, Path, Table
 from lakeferry.jobs.selecting import is_excluded, replica_name
 from lakeferry.jobs.steps import Steps

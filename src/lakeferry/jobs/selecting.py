@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from lakeferry.errors import UsageError
 from lakeferry.hadoop.addresses import parse_address
-from lakeferry.hive.names import TablePattern
-from lakeferry.hive.replication import claim_on
+from lakeferry.hive.model.names import TablePattern
+from lakeferry.hive.replicating.replication import claim_on
 from lakeferry.jobs.model import Entry, Job, Path, Table
 from lakeferry.jobs.values import suggestion
 from lakeferry.phoenix.catalog import TableName

@@ -8,8 +8,8 @@ from lakeferry.api.files import copy
 from lakeferry.api.load import load
 from lakeferry.api.replicate import replicate
 from lakeferry.engines.starting import EngineChoice
-from lakeferry.hive.connecting import is_sql
-from lakeferry.hive.names import TablePattern
+from lakeferry.hive.clients.connecting import is_sql
+from lakeferry.hive.model.names import TablePattern
 from lakeferry.jobs import model
 from lakeferry.jobs.model import Entry, Job, Path, Side, Table
 from lakeferry.jobs.selecting import replica_name

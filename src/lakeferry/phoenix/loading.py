@@ -9,7 +9,7 @@ from functools import cache
 from lakeferry.copying.job import admit
 from lakeferry.engines.contract import Engine
 from lakeferry.errors import OperationError, RefusedError
-from lakeferry.hive.types import Field
+from lakeferry.hive.model.types import Field
 from lakeferry.phoenix import schema
 from lakeferry.phoenix.audit import Audit
 from lakeferry.phoenix.backlog import Backlog

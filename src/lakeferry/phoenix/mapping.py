@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lakeferry.errors import RefusedError, UsageError
-from lakeferry.hive.types import Field
+from lakeferry.hive.model.types import Field
 from lakeferry.phoenix.catalog import Column, Shape, TableName, add_statement, create_statement, fold
 from lakeferry.phoenix.types import BINARIES, can_hold, counterpart
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from lakeferry.errors import RefusedError
-from lakeferry.hive.types import INTEGERS, Field, HiveType
+from lakeferry.hive.model.types import INTEGERS, Field, HiveType
 from lakeferry.phoenix.types import MAX_DIGITS
 
 

@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 
 from lakeferry.errors import NotFoundError, OperationError, RefusedError
 from lakeferry.hadoop.addresses import join
-from lakeferry.hive.context import Places
-from lakeferry.hive.definitions import data_location
-from lakeferry.hive.folders import is_data
-from lakeferry.hive.kinds import VIEW, refuse_unloadable
-from lakeferry.hive.metastore import BATCH, Metastore
-from lakeferry.hive.names import DEFAULT_PARTITION, TablePattern, partition_values
-from lakeferry.hive.types import Field, HiveType, parse_type
-from lakeferry.hive.where import Where, typed_value
-from lakeferry.hive.wire import Column, Storage, Table
+from lakeferry.hive.clients.metastore import BATCH, Metastore
+from lakeferry.hive.model.definitions import data_location
+from lakeferry.hive.model.kinds import VIEW, refuse_unloadable
+from lakeferry.hive.model.names import DEFAULT_PARTITION, TablePattern, partition_values
+from lakeferry.hive.model.types import Field, HiveType, parse_type
+from lakeferry.hive.model.where import Where, typed_value
+from lakeferry.hive.model.wire import Column, Storage, Table
+from lakeferry.hive.places import Places, is_data
 from lakeferry.net.retry import retrying
 from lakeferry.phoenix.reading.contract import Format, TableFile
 from lakeferry.phoenix.reading.files import format_of

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from lakeferry.engines.shift import Shift
 from lakeferry.errors import OperationError, SourceChangedError, StillOpenError, Stopped
-from lakeferry.hive.types import Field
+from lakeferry.hive.model.types import Field
 from lakeferry.phoenix.avatica.connection import Endpoint
 from lakeferry.phoenix.catalog import TableName
 from lakeferry.phoenix.converting.batches import Converted, convert_batch, key_digests

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from lakeferry.hive.types import INTEGERS, TEXTS, HiveType
+from lakeferry.hive.model.types import INTEGERS, TEXTS, HiveType
 
 MAX_DIGITS = 38
 

@@ -19,15 +19,15 @@ Settings = Callable[[], Mapping[str, str]]
 # A folder of site files, or settings that have been read already.
 Conf = str | os.PathLike[str] | Settings
 
-_S3 = ("s3", "S3Store", ("fs.s3a.",), ("AWS_",))
+_S3 = ("s3.store", "S3Store", ("fs.s3a.",), ("AWS_",))
 _HADOOP_KEYS = ("dfs.", "fs.defaultFS", "fs.trash.", "fs.permissions.", "hadoop.", "ipc.")
-_WEBHDFS = ("webhdfs", "WebHdfsStore", _HADOOP_KEYS, ("HADOOP_", "KRB5"))
+_WEBHDFS = ("hdfs.web", "WebHdfsStore", _HADOOP_KEYS, ("HADOOP_", "KRB5"))
 _AZURE = ("cloud", "open_azure", (), ("AZURE_",))
 
 # Scheme: module, opener, and the Hadoop keys and environment variables that configure it.
 _KINDS: dict[str, tuple[str, str, tuple[str, ...], tuple[str, ...]]] = {
     "file": ("local", "LocalStore", (), ()),
-    "hdfs": ("hdfs", "HdfsStore", _HADOOP_KEYS, ("HADOOP_", "KRB5")),
+    "hdfs": ("hdfs.native", "HdfsStore", _HADOOP_KEYS, ("HADOOP_", "KRB5")),
     "webhdfs": _WEBHDFS,
     "swebhdfs": _WEBHDFS,
     "s3": _S3,

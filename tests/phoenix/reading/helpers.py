@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lakeferry.hive import wire
-from lakeferry.hive.types import parse_type
+from lakeferry.hive.model import wire
+from lakeferry.hive.model.types import parse_type
 from lakeferry.phoenix.reading.contract import Format, Section, TableFile
 from lakeferry.phoenix.reading.files import format_of, read_section
 from lakeferry.phoenix.reading.shapes import arrow_type

@@ -7,7 +7,7 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from lakeferry.hive.sql import text
+from lakeferry.hive.clients.sql import text
 from lakeferry.phoenix.reading.files import describe, format_of
 from testbed.hive_server import HiveServer
 from tests.phoenix.reading.helpers import fetch, fields_of, rows, storage, table_file, text_format

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from lakeferry.hive.types import Field
+from lakeferry.hive.model.types import Field
 from lakeferry.phoenix.avatica.columns import framed, join
 from lakeferry.phoenix.converting.columns import convert
 from lakeferry.phoenix.converting.findings import Findings, Notes

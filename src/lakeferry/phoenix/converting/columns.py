@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeferry.hive.types import TEXTS, HiveType
+from lakeferry.hive.model.types import TEXTS, HiveType
 from lakeferry.phoenix.converting.findings import Findings, Notes, one_by_one, positions
 from lakeferry.phoenix.converting.moments import convert_moment
 from lakeferry.phoenix.converting.numbers import convert_number

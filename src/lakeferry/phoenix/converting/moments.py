@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 import numpy as np
 import pyarrow as pa
 
-from lakeferry.hive.types import TEXTS, HiveType
+from lakeferry.hive.model.types import TEXTS, HiveType
 from lakeferry.phoenix.converting.findings import Notes, Unfit, one_by_one
 from lakeferry.phoenix.reading.calendars import FIRST_GREGORIAN_DAY, numbers
 from lakeferry.phoenix.reading.contract import TIMESTAMP

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeferry.hive.types import INTEGERS, HiveType
+from lakeferry.hive.model.types import INTEGERS, HiveType
 from lakeferry.phoenix.converting.findings import Notes, Unfit, one_by_one
 from lakeferry.phoenix.types import BITS, MAX_DIGITS, REALS, PhoenixType, always_fits
 

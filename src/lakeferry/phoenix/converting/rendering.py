@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lakeferry.hive.types import INTEGERS, TEXTS, HiveType
+from lakeferry.hive.model.types import INTEGERS, TEXTS, HiveType
 from lakeferry.phoenix.converting.findings import Unfit
 from lakeferry.phoenix.converting.moments import label
 

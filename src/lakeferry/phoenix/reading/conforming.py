@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeferry.errors import OperationError
-from lakeferry.hive.types import ZONED, Field, HiveType
+from lakeferry.hive.model.types import ZONED, Field, HiveType
 from lakeferry.phoenix.reading import shapes
 from lakeferry.phoenix.reading.calendars import Clock, numbers, relabel_days
 from lakeferry.phoenix.reading.contract import Batch, Flaw

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from lakeferry.errors import OperationError, RefusedError
-from lakeferry.hive import wire
-from lakeferry.hive.types import Field
+from lakeferry.hive.model import wire
+from lakeferry.hive.model.types import Field
 from lakeferry.phoenix.reading import dialect, orc, parquet, text
 from lakeferry.phoenix.reading.contract import Batch, Fetch, Flaw, Format, Section, TableFile
 from lakeferry.phoenix.reading.shapes import BATCH_BYTES

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeferry.errors import OperationError, RefusedError
-from lakeferry.hive.types import INTEGERS, ZONED, HiveType
+from lakeferry.hive.model.types import INTEGERS, ZONED, HiveType
 from lakeferry.phoenix.reading import shapes
 from lakeferry.phoenix.reading.calendars import numbers
 from lakeferry.phoenix.reading.dialect import Dialect, dialect_of

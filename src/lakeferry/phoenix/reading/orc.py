@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.orc
 
-from lakeferry.hive.types import Field
+from lakeferry.hive.model.types import Field
 from lakeferry.phoenix.reading.calendars import BILLION, Clock, numbers, relabel_seconds
 from lakeferry.phoenix.reading.conforming import conform
 from lakeferry.phoenix.reading.contract import BATCH_ROWS, Batch, Section

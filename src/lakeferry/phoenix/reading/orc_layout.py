@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow.orc
 
 from lakeferry.errors import OperationError
-from lakeferry.hive.types import ZONED, Field, HiveType
+from lakeferry.hive.model.types import ZONED, Field, HiveType
 from lakeferry.phoenix.protobuf import Message
 from lakeferry.phoenix.reading.blocks import unpack
 from lakeferry.phoenix.reading.source import Source

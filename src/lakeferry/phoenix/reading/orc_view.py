@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from itertools import accumulate
 
-from lakeferry.hive.types import ZONED
+from lakeferry.hive.model.types import ZONED
 from lakeferry.phoenix.protobuf import Message, encode
 from lakeferry.phoenix.reading.orc_layout import KINDS, Layout, Node, Stripe
 from lakeferry.phoenix.reading.shapes import SPLIT_TIMESTAMP

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lakeferry.hive.types import Field
+from lakeferry.hive.model.types import Field
 from lakeferry.phoenix.reading.conforming import conform
 from lakeferry.phoenix.reading.contract import BATCH_ROWS, Batch, Section
 from lakeferry.phoenix.reading.parquet_clock import ParquetClock, writer_of

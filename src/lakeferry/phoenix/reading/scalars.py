@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeferry.hive.types import INTEGERS, TEXTS, HiveType
+from lakeferry.hive.model.types import INTEGERS, TEXTS, HiveType
 from lakeferry.phoenix.reading.shapes import arrow_type
 
 # Why a value does not fit, by its position.

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from lakeferry.errors import OperationError
-from lakeferry.hive.types import TEXTS, Field, HiveType
+from lakeferry.hive.model.types import TEXTS, Field, HiveType
 from lakeferry.phoenix.reading.contract import TIMESTAMP
 from lakeferry.phoenix.reading.zones import Numbers
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeferry.errors import OperationError
-from lakeferry.hive.types import TEXTS, Field, HiveType
+from lakeferry.hive.model.types import TEXTS, Field, HiveType
 from lakeferry.phoenix.reading import literals, shapes
 from lakeferry.phoenix.reading.calendars import numbers
 from lakeferry.phoenix.reading.conforming import Column, batch_of, by_owner

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import struct
 
-from lakeferry.hive.access import Protection
-from lakeferry.hive.transport import Seal, Transport
+from lakeferry.hive.clients.access import Protection
+from lakeferry.hive.clients.transport import Seal, Transport
 from lakeferry.net.kerberos import Context
 
 _START, _OK, _BAD, _ERROR, _COMPLETE = range(1, 6)

@@ -6,11 +6,11 @@ import threading
 from dataclasses import replace
 
 from lakeferry.errors import OperationError, RefusedError
-from lakeferry.hive import definitions, marks
-from lakeferry.hive.context import Context
-from lakeferry.hive.impala import Change
-from lakeferry.hive.kinds import VIEW, owns_files, refuse_unsupported
-from lakeferry.hive.wire import Database, Table
+from lakeferry.hive.clients.impala import Change
+from lakeferry.hive.model import definitions, marks
+from lakeferry.hive.model.kinds import VIEW, owns_files, refuse_unsupported
+from lakeferry.hive.model.wire import Database, Table
+from lakeferry.hive.replicating.context import Context
 
 # A metastore that is asked twice at once fails the loser, and may remove the folder of the winner.
 _creating_database = threading.Lock()

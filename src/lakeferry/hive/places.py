@@ -1,19 +1,11 @@
-"""What all tables of one replication share."""
+"""From the locations in a metastore to stores, and which of the files there hold rows."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from lakeferry.copying.job import admit
-from lakeferry.copying.request import DeleteLimit
 from lakeferry.engines.contract import Engine
 from lakeferry.errors import RefusedError, UsageError
 from lakeferry.hadoop.addresses import parse_address
-from lakeferry.hive.catalog import Catalog
-from lakeferry.hive.impala import Impala
-from lakeferry.hive.metastore import Metastore
-from lakeferry.hive.where import Where
-from lakeferry.runs.run import Run
 from lakeferry.stores.contract import Location
 from lakeferry.stores.registry import Settings, locate
 
@@ -43,31 +35,5 @@ class Places:
         return place
 
 
-@dataclass
-class Context:
-    run: Run
-    source: Metastore
-    target: Catalog
-    impala: Impala | None
-    at_source: Places
-    at_target: Places
-    to_database: str | None
-    location: str | None
-    where: Where | None
-    drop: bool
-    max_delete: DeleteLimit | None
-    adopt: bool
-    metadata_only: bool
-    preserve: frozenset[str]
-
-    @property
-    def dry_run(self) -> bool:
-        return self.run.report.dry_run
-
-    def does(self, kind: str, subject: str) -> bool:
-        """Whether to make a change. A dry run shows it instead."""
-        if self.dry_run:
-            self.run.tell(kind, subject)
-        else:
-            self.run.has_changed_target = True
-        return not self.dry_run
+def is_data(path: str) -> bool:
+    return not any(name.startswith(("_", ".")) for name in path.split("/"))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import threading
 
-from lakeferry.hive.catalog import Catalog
-from lakeferry.hive.hiveserver import HiveServer
-from lakeferry.hive.metastore import Metastore
+from lakeferry.hive.clients.catalog import Catalog
+from lakeferry.hive.clients.hiveserver import HiveServer
+from lakeferry.hive.clients.metastore import Metastore
 
 
 def is_sql(address: str) -> bool:

@@ -35,12 +35,12 @@ from lakeferry.stores.contract import (
     StoreSpec,
     not_utf8,
 )
-from lakeferry.stores.delegation import SENT_TOKEN, find_token
-from lakeferry.stores.directory_facts import DirectoryFacts
+from lakeferry.stores.hdfs.delegation import SENT_TOKEN, find_token
+from lakeferry.stores.hdfs.directory_facts import DirectoryFacts
 from lakeferry.units import MIB, parse_size
 
 if TYPE_CHECKING:
-    from lakeferry.stores.web_client import WebClient
+    from lakeferry.stores.hdfs.web_client import WebClient
 
 MILLISECOND = 1_000_000
 # A NameNode refuses a request line of over 64 KiB, and gateways in front of it often refuse 8.

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from lakeferry.errors import RefusedError
 from lakeferry.hadoop.addresses import has_scheme, parse_address
-from lakeferry.hive import marks
-from lakeferry.hive.kinds import VIEW
-from lakeferry.hive.wire import Column, Partition, SerDe, Storage, Table
+from lakeferry.hive.model import marks
+from lakeferry.hive.model.kinds import VIEW
+from lakeferry.hive.model.wire import Column, Partition, SerDe, Storage, Table
 
 AVRO_URL = "avro.schema.url"
 SPARK_PLACEHOLDER = "-__PLACEHOLDER__"

@@ -14,7 +14,7 @@ from lakeferry.copying.selection import Selection, Verdict
 from lakeferry.copying.staging import count_files, move
 from lakeferry.errors import NotFoundError, OperationError, RefusedError
 from lakeferry.hadoop.addresses import base_name, join, parent
-from lakeferry.hive.marks import MARKER, Mark
+from lakeferry.hive.model.marks import MARKER, Mark
 from lakeferry.net.retry import retrying
 from lakeferry.stores.contract import Location
 from lakeferry.units import MIB
@@ -42,10 +42,6 @@ class TableFiles(Selection):
         name = base_name(relative)
         dropped = name.startswith(_UNFINISHED) or name.endswith("._COPYING_") or name == MARKER
         return Verdict.DROP if dropped else Verdict.KEEP
-
-
-def is_data(path: str) -> bool:
-    return not any(name.startswith(("_", ".")) for name in path.split("/"))
 
 
 def insist(action: Callable[[], T]) -> T:

@@ -11,20 +11,20 @@ from graphlib import CycleError, TopologicalSorter
 from lakeferry.copying.mirroring import Mirror
 from lakeferry.copying.planning import allows_deleting
 from lakeferry.errors import OperationError, RefusedError, UnreachableError
-from lakeferry.hive import definitions
-from lakeferry.hive.access import without_options
-from lakeferry.hive.cargo import Cargo, carry, check_in_place
-from lakeferry.hive.catalog import Catalog
-from lakeferry.hive.context import Context
-from lakeferry.hive.impala import Change
-from lakeferry.hive.kinds import VIEW, refuse_unsupported
-from lakeferry.hive.marks import MARK, Mark
-from lakeferry.hive.metastore import Metastore
-from lakeferry.hive.names import TablePattern
-from lakeferry.hive.outcome import Outcome
-from lakeferry.hive.replica import Replica
-from lakeferry.hive.table import TableCopy
-from lakeferry.hive.wire import Table
+from lakeferry.hive.clients.access import without_options
+from lakeferry.hive.clients.catalog import Catalog
+from lakeferry.hive.clients.impala import Change
+from lakeferry.hive.clients.metastore import Metastore
+from lakeferry.hive.model import definitions
+from lakeferry.hive.model.kinds import VIEW, refuse_unsupported
+from lakeferry.hive.model.marks import MARK, Mark
+from lakeferry.hive.model.names import TablePattern
+from lakeferry.hive.model.wire import Table
+from lakeferry.hive.replicating.cargo import Cargo, carry, check_in_place
+from lakeferry.hive.replicating.context import Context
+from lakeferry.hive.replicating.outcome import Outcome
+from lakeferry.hive.replicating.replica import Replica
+from lakeferry.hive.replicating.table import TableCopy
 from lakeferry.runs.claims import Claim
 
 # Folders that are copied and published together. It bounds memory, however many partitions there are.

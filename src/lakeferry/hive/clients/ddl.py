@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 from lakeferry.errors import RefusedError
-from lakeferry.hive.names import DEFAULT_PARTITION
-from lakeferry.hive.sql import name, properties, text
-from lakeferry.hive.wire import Column, Storage, Table
+from lakeferry.hive.clients.sql import name, properties, text
+from lakeferry.hive.model.names import DEFAULT_PARTITION
+from lakeferry.hive.model.wire import Column, Storage, Table
 
 
 def type_of(column: Column) -> str:

@@ -9,13 +9,14 @@ from dataclasses import replace
 from typing import TypeVar
 
 from lakeferry.errors import OperationError, TransientError
-from lakeferry.hive import ddl, marks
-from lakeferry.hive.access import Login
-from lakeferry.hive.definitions import has_other_shape, is_statistic, same_place
-from lakeferry.hive.kinds import VIEW, owns_files
-from lakeferry.hive.names import partition_name, partition_values
-from lakeferry.hive.sql import Session, name, properties, text
-from lakeferry.hive.wire import Column, ColumnFigures, Database, Partition, SerDe, Storage, Table
+from lakeferry.hive.clients import ddl
+from lakeferry.hive.clients.access import Login
+from lakeferry.hive.clients.sql import Session, name, properties, text
+from lakeferry.hive.model import marks
+from lakeferry.hive.model.definitions import has_other_shape, is_statistic, same_place
+from lakeferry.hive.model.kinds import VIEW, owns_files
+from lakeferry.hive.model.names import partition_name, partition_values
+from lakeferry.hive.model.wire import Column, ColumnFigures, Database, Partition, SerDe, Storage, Table
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from typing import Any
 from lakeferry.hadoop import namenodes
 from lakeferry.hadoop.addresses import base_name, parent
 from lakeferry.stores.contract import Attributes, Chunks, Entry, NewFile, StoreSpec
-from lakeferry.stores.hadoop_store import MILLISECOND, HadoopStore, nanoseconds
-from lakeferry.stores.web_client import WebClient
+from lakeferry.stores.hdfs.common import MILLISECOND, HadoopStore, nanoseconds
+from lakeferry.stores.hdfs.web_client import WebClient
 
 
 class WebHdfsStore(HadoopStore):

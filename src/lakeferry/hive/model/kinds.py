@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lakeferry.errors import RefusedError
-from lakeferry.hive.wire import Table
+from lakeferry.hive.model.wire import Table
 
 VIEW = "VIRTUAL_VIEW"
 

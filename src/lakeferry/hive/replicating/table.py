@@ -12,16 +12,16 @@ from lakeferry.copying.layout import Overlaps
 from lakeferry.copying.planning import allows_deleting, check_attributes
 from lakeferry.errors import OperationError, RefusedError, UnreachableError
 from lakeferry.hadoop.addresses import has_scheme, is_within
-from lakeferry.hive import definitions
-from lakeferry.hive.cargo import Cargo, Way
-from lakeferry.hive.context import Context
-from lakeferry.hive.folders import MAX_SCHEMA_BYTES, Folder, read_small
-from lakeferry.hive.impala import Change
-from lakeferry.hive.marks import COUNTING, DIGEST, MOVING, Mark
-from lakeferry.hive.names import partition_name, partition_values
-from lakeferry.hive.outcome import Outcome
-from lakeferry.hive.replica import Replica
-from lakeferry.hive.wire import Partition, Table
+from lakeferry.hive.clients.impala import Change
+from lakeferry.hive.model import definitions
+from lakeferry.hive.model.marks import COUNTING, DIGEST, MOVING, Mark
+from lakeferry.hive.model.names import partition_name, partition_values
+from lakeferry.hive.model.wire import Partition, Table
+from lakeferry.hive.replicating.cargo import Cargo, Way
+from lakeferry.hive.replicating.context import Context
+from lakeferry.hive.replicating.folders import MAX_SCHEMA_BYTES, Folder, read_small
+from lakeferry.hive.replicating.outcome import Outcome
+from lakeferry.hive.replicating.replica import Replica
 from lakeferry.stores.contract import Location
 
 AT_ONCE = 1000

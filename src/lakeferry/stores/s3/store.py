@@ -27,8 +27,8 @@ from lakeferry.stores.contract import (
     StoreSpec,
 )
 from lakeferry.stores.objects import STAMP, ObjectStore, key_of
-from lakeferry.stores.s3_client import UNSIGNED_WITH_TRAILER, S3Client
-from lakeferry.stores.s3_framing import CRC_HEADER, Framed, encode_crc
+from lakeferry.stores.s3.client import UNSIGNED_WITH_TRAILER, S3Client
+from lakeferry.stores.s3.framing import CRC_HEADER, Framed, encode_crc
 from lakeferry.units import GIB, MIB
 
 # Up to this size an upload is one buffer with its CRC in a header. Beyond it, the CRC follows the bytes.

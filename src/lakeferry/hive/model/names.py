@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from lakeferry.errors import UsageError
-from lakeferry.hive.wire import Column
+from lakeferry.hive.model.wire import Column
 
 DEFAULT_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 

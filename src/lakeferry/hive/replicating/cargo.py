@@ -11,8 +11,9 @@ from typing import Protocol
 from lakeferry.copying.mirroring import Contents, Difference, Mirror
 from lakeferry.copying.request import Origin
 from lakeferry.errors import NotFoundError, OperationError, UnreachableError
-from lakeferry.hive.folders import Folder, is_data
-from lakeferry.hive.wire import Partition
+from lakeferry.hive.model.wire import Partition
+from lakeferry.hive.places import is_data
+from lakeferry.hive.replicating.folders import Folder
 from lakeferry.net.retry import retrying
 from lakeferry.runs.run import Run
 from lakeferry.stores.contract import Entry, Location, Store

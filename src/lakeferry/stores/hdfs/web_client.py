@@ -18,8 +18,8 @@ from lakeferry.errors import (
 from lakeferry.hadoop.tokens import Token
 from lakeferry.net.http import Response
 from lakeferry.net.negotiating import NegotiatingHttp
-from lakeferry.stores.datanodes import DownNodes
-from lakeferry.stores.hdfs_errors import from_java
+from lakeferry.stores.hdfs.datanodes import DownNodes
+from lakeferry.stores.hdfs.errors import from_java
 
 Parameters = str | int | None | Sequence[str]
 

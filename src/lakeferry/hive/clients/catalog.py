@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from lakeferry.hive.wire import ColumnFigures, Database, Partition, Table
+from lakeferry.hive.model.wire import ColumnFigures, Database, Partition, Table
 
 
 class Catalog(Protocol):

@@ -6,8 +6,8 @@ import threading
 from enum import IntEnum
 
 from lakeferry.errors import OperationError
-from lakeferry.hive import sql
-from lakeferry.hive.access import Login
+from lakeferry.hive.clients import sql
+from lakeferry.hive.clients.access import Login
 from lakeferry.net.logins import sql_login
 
 PORT = 21050

@@ -12,9 +12,9 @@ from thrift.protocol.TProtocol import TProtocolException
 from thrift.transport.TTransport import TBufferedTransport, TTransportException
 
 from lakeferry.errors import LoginError
-from lakeferry.hive import sasl
-from lakeferry.hive.access import Access, Login
-from lakeferry.hive.transport import PIECE, Transport
+from lakeferry.hive.clients import sasl
+from lakeferry.hive.clients.access import Access, Login
+from lakeferry.hive.clients.transport import PIECE, Transport
 from lakeferry.net.logins import SQL_PASSWORD, sql_login
 
 T = TypeVar("T")

@@ -11,9 +11,9 @@ from typing import Any
 
 from lakeferry.errors import LoginError, OperationError, TransientError, UnreachableError, UsageError
 from lakeferry.hadoop.namenodes import split_host
-from lakeferry.hive.access import Login, access_of, without_options
-from lakeferry.hive.dialing import OPTIONS_HINT, Dialer
-from lakeferry.hive.thrift_client import PATIENCE
+from lakeferry.hive.clients.access import Login, access_of, without_options
+from lakeferry.hive.clients.dialing import OPTIONS_HINT, Dialer
+from lakeferry.hive.clients.thrift_client import PATIENCE
 from lakeferry.net.deadline import Deadline
 from lakeferry.net.logins import sql_login
 from lakeferry.net.retry import retrying

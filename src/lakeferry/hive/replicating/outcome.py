@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lakeferry.hive.cargo import Cargo
+from lakeferry.hive.replicating.cargo import Cargo
 from lakeferry.runs.report import Partitions, Planned, TableReport
 from lakeferry.runs.run import Run
 

@@ -16,9 +16,9 @@ from thrift.Thrift import TApplicationException, TException, TMessageType
 from lakeferry.errors import OperationError, TransientError, UnreachableError, UsageError
 from lakeferry.hadoop.addresses import parse_address
 from lakeferry.hadoop.namenodes import split_host
-from lakeferry.hive.access import Access, Login, access_of, without_options
-from lakeferry.hive.dialing import BROKEN, OPTIONS_HINT, Dialer, NotListening
-from lakeferry.hive.wire import TEXT, TEXTS, Kind, one, record
+from lakeferry.hive.clients.access import Access, Login, access_of, without_options
+from lakeferry.hive.clients.dialing import BROKEN, OPTIONS_HINT, Dialer, NotListening
+from lakeferry.hive.model.wire import TEXT, TEXTS, Kind, one, record
 from lakeferry.net.deadline import no_answer
 from lakeferry.net.retry import retrying
 

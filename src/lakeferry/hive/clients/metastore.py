@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from lakeferry.errors import TransientError, UnreachableError
-from lakeferry.hive.thrift_client import Call, ServerError, ThriftClient, call
-from lakeferry.hive.wire import (
+from lakeferry.hive.clients.thrift_client import Call, ServerError, ThriftClient, call
+from lakeferry.hive.model.wire import (
     BOOL,
     INT,
     PROPERTIES,

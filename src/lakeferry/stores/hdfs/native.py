@@ -22,25 +22,21 @@ from hdfs_native import (
 )
 
 from lakeferry.errors import (
-    LoginError,
     NotFoundError,
     NotServingError,
     OperationError,
     OverloadError,
     TransientError,
-    UnreachableError,
 )
 from lakeferry.hadoop import namenodes
 from lakeferry.hadoop.addresses import base_name, parent
-from lakeferry.net.deadline import Deadline
-from lakeferry.net.kerberos import way_out
 from lakeferry.net.retry import retrying
 from lakeferry.stores.contract import Attributes, Chunks, Entry, NewFile, StoreSpec
-from lakeferry.stores.hadoop_store import MILLISECOND, HadoopStore, nanoseconds
-from lakeferry.stores.hdfs_errors import from_java
+from lakeferry.stores.hdfs.calls import Call, CannotDecode
+from lakeferry.stores.hdfs.common import MILLISECOND, HadoopStore, nanoseconds
 
 if TYPE_CHECKING:
-    from lakeferry.stores.web_client import WebClient
+    from lakeferry.stores.hdfs.web_client import WebClient
 
 UNCHANGED_TIME = (1 << 64) - 1
 # A port that is only a guess may well be behind a firewall that drops packets.
@@ -58,56 +54,6 @@ _CLIENT_OVERRIDES = {
     "dfs.client.failover.sleep.max.millis": "100",
 }
 _KEY_PROVIDER = "hadoop.security.key.provider.path"
-_RPC_ERROR = re.compile(r'RPCError\("([^"]*)", "((?:[^"\\]|\\[^n])*)')
-_DATANODE_TROUBLE = "its DataNodes are overrun or down, or it has no sound replica"
-
-
-class _CannotDecode(OperationError):
-    pass
-
-
-class _Call(Deadline):
-    """Wraps a call of the native client, which has no timeouts, and whose errors are mostly text."""
-
-    def __init__(self, store: HdfsStore, path: str, *, moves_data: bool = False) -> None:
-        role = "a DataNode of " if moves_data else ""
-        super().__init__(role + store.label, store.spec.timeout)
-        self._store = store
-        self._path = path
-        self._moves_data = moves_data
-
-    def __exit__(self, *failure: Any) -> None:
-        super().__exit__()
-        error = failure[1]
-        # A Rust panic is a BaseException of a class that cannot be imported.
-        if isinstance(error, OSError | RuntimeError | ValueError) or type(error).__name__ == "PanicException":
-            raise self._translate(error) from None
-
-    def _translate(self, error: BaseException) -> OperationError:
-        address, text = self._store.address(self._path), str(error)
-        if remote := _RPC_ERROR.search(text):
-            return from_java(remote[1], remote[2].replace('\\"', '"'), address)
-        if isinstance(error, FileNotFoundError):
-            return NotFoundError(f"{address} does not exist")
-        if isinstance(error, FileExistsError | IsADirectoryError | ValueError):
-            return OperationError(f"{address}: {text.splitlines()[0][:300]}")
-        if "GSSAPI" in text or "SASL" in text:
-            return LoginError(f"cannot log in to {self._store.name}: {text[:300]}. {way_out(text)}")
-        if "encryption zone" in text or "KMS" in text:
-            return OperationError(
-                f"{address}: {text[:300]}. With a webhdfs:// address, the cluster sees to the keys"
-            )
-        if "UnsupportedErasureCodingPolicy" in text:
-            return _CannotDecode(
-                f"{address}: a block is missing, and only WebHDFS can rebuild it under this policy"
-            )
-        if self._moves_data:
-            return OverloadError(f"{address}: {_DATANODE_TROUBLE} ({text[:200]})")
-        if isinstance(error, OSError):
-            return (NotServingError if self._store.has_standby else UnreachableError)(
-                f"cannot reach {self._store.label} ({text[:200]}). Check the address and the site files"
-            )
-        return TransientError(f"{address}: {text[:300]}")
 
 
 class HdfsStore(HadoopStore):
@@ -127,7 +73,7 @@ class HdfsStore(HadoopStore):
         # Any other key provider would keep the client from starting, even for files outside of zones.
         if not settings.get(_KEY_PROVIDER, "").startswith("kms://"):
             settings.pop(_KEY_PROVIDER, None)
-        with _Call(self, ""):
+        with Call(self, ""):
             # With no folder of its own, the client would read the site files of HADOOP_CONF_DIR's cluster.
             self._client = Client(f"hdfs://{authority}", settings, os.devnull)
 
@@ -139,7 +85,7 @@ class HdfsStore(HadoopStore):
             return self._found_web[0]
 
     def _find_web(self) -> WebClient | None:
-        from lakeferry.stores.web_client import WebClient
+        from lakeferry.stores.hdfs.web_client import WebClient
 
         scheme = namenodes.web_scheme(self.settings)
         known = namenodes.web_origins(self.settings, self.spec.authority, scheme)
@@ -178,11 +124,11 @@ class HdfsStore(HadoopStore):
         return {namenodes.resolved(address) for address in self._namenodes}
 
     def status(self, path: str) -> Entry:
-        with _Call(self, path):
+        with Call(self, path):
             return _entry(self._client.get_file_info(path))
 
     def list(self, path: str, starting: str = "", *, follow_links: bool = False) -> Iterator[Entry]:
-        call = _Call(self, path)
+        call = Call(self, path)
         with call:
             statuses = self._client.list_status(path)
         while True:
@@ -196,7 +142,7 @@ class HdfsStore(HadoopStore):
     def _open(self, path: str, end: int) -> FileReader:
         """A closed file's last block cannot be read until a DataNode has reported it, which takes a moment."""
         for pause in SETTLING_PAUSES:
-            with _Call(self, path):
+            with Call(self, path):
                 reader = self._client.read(path)
                 if len(reader) >= end or len(reader) >= self._client.get_file_info(path).length:
                     break
@@ -209,7 +155,7 @@ class HdfsStore(HadoopStore):
             for chunk in self._read_natively(path, offset, size):
                 done += len(chunk)
                 yield chunk
-        except _CannotDecode:
+        except CannotDecode:
             if self.web is None:
                 raise
             yield from self.web.download(path, offset + done, size - done)
@@ -220,7 +166,7 @@ class HdfsStore(HadoopStore):
         size = min(size, len(reader) - offset)
         if size <= 0:
             return
-        call = _Call(self, path, moves_data=True)
+        call = Call(self, path, moves_data=True)
         with call:
             stream = reader.read_range_stream(offset, size)
         while True:
@@ -245,7 +191,7 @@ class HdfsStore(HadoopStore):
     def _write_natively(self, path: str, chunks: Iterable[bytes], file: NewFile) -> bool:
         """False, with no chunk taken and no file left, where that would give wrong parity."""
         writer = self._create(path, file)
-        close, call = writer.close, _Call(self, path, moves_data=True)
+        close, call = writer.close, Call(self, path, moves_data=True)
         # Or the wrapper's finaliser would close it again.
         writer.close = lambda: None  # type: ignore[method-assign]
 
@@ -283,17 +229,17 @@ class HdfsStore(HadoopStore):
         block_size, replication, mode = self.creation(path, file)
         options = WriteOptions(block_size, replication, mode, overwrite=True, create_parent=False)
         try:
-            with _Call(self, path):
+            with Call(self, path):
                 return self._client.create(path, options)
         except NotFoundError:
             # Parents that a file brings into being would take the mode of the directory above them.
             self.make_directory(parent(path))
-            with _Call(self, path):
+            with Call(self, path):
                 return self._client.create(path, options)
 
     def _gets_wrong_parity(self, path: str) -> bool:
         """The native client encodes every policy as Reed-Solomon. A policy of unknown name is not risked."""
-        with _Call(self, path):
+        with Call(self, path):
             # A coded file reports one replica, and only a coded file refuses to be given that number.
             if self._client.get_file_info(path).replication != 1 or self._client.set_replication(path, 1):
                 return False
@@ -320,9 +266,9 @@ class HdfsStore(HadoopStore):
             raise OperationError(
                 f"{self.address(path)} cannot be appended to under its erasure coding policy"
             )
-        with _Call(self, path):
+        with Call(self, path):
             writer = self._client.append(path)
-        call = _Call(self, path, moves_data=True)
+        call = Call(self, path, moves_data=True)
         try:
             for chunk in chunks:
                 with call:
@@ -333,24 +279,24 @@ class HdfsStore(HadoopStore):
                 close()
 
     def rename(self, path: str, new_path: str, *, is_dir: bool = False) -> None:
-        with _Call(self, new_path):
+        with Call(self, new_path):
             self._client.rename(path, new_path, overwrite=True)
 
     def make_directory(self, path: str) -> None:
         mode = self.masked(0o777, parent(path))
-        with _Call(self, path):
+        with Call(self, path):
             self._client.mkdirs(path, mode, create_parent=True)
 
     def make_private_directory(self, path: str) -> None:
-        with _Call(self, path):
+        with Call(self, path):
             self._client.mkdirs(path, 0o700, create_parent=True)
 
     def remove(self, path: str, *, is_dir: bool = False) -> None:
-        with _Call(self, path):
+        with Call(self, path):
             self._client.delete(path, recursive=is_dir)
 
     def trash(self, path: str, *, is_dir: bool = False) -> None:
-        with suppress(NotFoundError), _Call(self, path), suppress(TrashNotEnabledError):
+        with suppress(NotFoundError), Call(self, path), suppress(TrashNotEnabledError):
             self._client.trash(path)
             return
         if self.client_wants_trash():
@@ -362,7 +308,7 @@ class HdfsStore(HadoopStore):
     def set_attributes(self, path: str, attributes: Attributes) -> None:
         mtime, atime, owner, group, mode, replication, acl, *_ = attributes
         self.set_by_web(path, attributes)
-        with _Call(self, path):
+        with Call(self, path):
             if replication:
                 self._client.set_replication(path, replication)
             # `is_same_store` tells clusters apart by the mtime of their roots.
@@ -378,7 +324,7 @@ class HdfsStore(HadoopStore):
                 self._client.set_owner(path, owner, group)
 
     def acl(self, path: str) -> tuple[str, ...]:
-        with _Call(self, path):
+        with Call(self, path):
             status = self._client.get_acl_status(path)
         return self.full_acl(
             status.permission,

@@ -10,8 +10,8 @@ from decimal import Decimal
 from typing import Any, NoReturn
 
 from lakeferry.errors import RefusedError, UsageError
-from lakeferry.hive.names import DEFAULT_PARTITION, partition_values
-from lakeferry.hive.wire import Column
+from lakeferry.hive.model.names import DEFAULT_PARTITION, partition_values
+from lakeferry.hive.model.wire import Column
 
 MAX_DEPTH = 100
 

@@ -1,0 +1,1 @@
+"""Talking to metastores, HiveServer2 and Impala."""

@@ -1,0 +1,1 @@
+"""Hive's tables, partitions and types as values. Nothing here talks to a server."""

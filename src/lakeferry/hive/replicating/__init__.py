@@ -1,0 +1,1 @@
+"""Replicating tables: compare, stage the files, publish, refresh Impala."""

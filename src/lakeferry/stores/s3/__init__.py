@@ -1,0 +1,1 @@
+"""S3, through our own signed requests."""
