@@ -1,9 +1,8 @@
-"""A TCP proxy on loopback that cuts, delays and stalls."""
+"""A TCP proxy on loopback that cuts, delays and stalls connections."""
 
 import socket
 import struct
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
@@ -28,13 +27,12 @@ class Stall(Exception):
 
 
 class Proxy:
-    """Listens at `address` for the server on the loopback `port`. Each chunk waits for `delay` seconds."""
+    """Listens at `address` for the server on the loopback `port`."""
 
-    def __init__(self, port: int, meddle: Meddler | None = None, delay: float = 0) -> None:
+    def __init__(self, port: int, meddle: Meddler | None = None, listen_at: int = 0) -> None:
         self._upstream = (HOST, port)
         self._meddle = meddle
-        self._delay = delay
-        self._listener = socket.create_server((HOST, 0))
+        self._listener = socket.create_server((HOST, listen_at))
         self._sockets = {self._listener}
         self.port: int = self._listener.getsockname()[1]
         self.address = f"{HOST}:{self.port}"
@@ -77,7 +75,6 @@ class Proxy:
         try:
             try:
                 while chunk := sender.recv(CHUNK):
-                    time.sleep(self._delay)
                     receiver.sendall(self._meddle(chunk, is_answer) if self._meddle else chunk)
                 receiver.shutdown(socket.SHUT_WR)
                 return

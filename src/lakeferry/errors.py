@@ -78,7 +78,7 @@ class LoginError(UnreachableError):
 
 
 class NotServingError(UnreachableError):
-    """The service is in a failover or in safe mode, which usually pass."""
+    """The service is restarting, failing over or in safe mode, which usually pass."""
 
 
 class Stopped(Exception):

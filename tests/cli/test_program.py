@@ -4,10 +4,12 @@ import json
 import os
 import pty
 import subprocess
+from collections import defaultdict
 from contextlib import suppress
 
 import pytest
 
+from lakeferry.cli import commands
 from tests.support.running import PROGRAM, cli, copy_words
 from tests.support.sites import noise
 
@@ -119,3 +121,43 @@ def test_s3a_settings_configure_one_bucket(source, s3_site, minio, monkeypatch, 
     monkeypatch.setenv("HADOOP_CONF_DIR", str(tmp_path))
     assert cli("copy", source.fill({"a": b"1"}).url, s3_site.url.replace("s3:", "s3a:")).code == 0
     assert s3_site.tree() == {"a": b"1"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("rep", "replicate"),
+        ("copy a b --del", "--delete"),
+        ("copy a b --verify re", "reread"),
+        ("distcp -update -skip", "-skipcrccheck"),
+        ("distcp --source", "--source-conf"),
+        ("run nig", "files"),
+        ("copy a nig", "files"),
+        ("distcp -update nig", "files"),
+    ],
+)
+def test_bash_completes(typed, offered):
+    script = f"""
+        eval "$(_LAKEFERRY_COMPLETE=bash_source {PROGRAM})"
+        compopt() {{ [[ $2 == default ]] && echo -n files; }}
+        COMP_WORDS=(lakeferry {typed}) COMP_CWORD={len(typed.split())}
+        _lakeferry_completion {PROGRAM}
+        echo "${{COMPREPLY[@]}}"
+    """
+    assert subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout.strip() == offered
+
+
+@pytest.mark.parametrize("command", sorted(commands.lakeferry.commands))
+def test_every_help_has_examples_and_exit_codes(command):
+    shown = cli(command, "--help").out
+    assert f"  lakeferry {command}" in shown.partition("Example")[2]
+    assert "Exit codes:" in shown
+
+
+def test_an_option_means_the_same_in_every_command():
+    meanings = defaultdict(set)
+    for command in commands.lakeferry.commands.values():
+        for option in command.params:
+            meanings[option.opts[0]].add((getattr(option, "help", None), option.multiple))
+    # These two name the servers of each command's step.
+    assert {name for name, found in meanings.items() if len(found) > 1} == {"--from", "--to"}

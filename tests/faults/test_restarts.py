@@ -1,4 +1,4 @@
-"""Metastores and Phoenix going away in mid-run.
+"""Metastores and Phoenix going away, or freezing, in mid-run.
 
 The metastore itself keeps running. A forwarder in front of it closes its port and all its connections, which is
 what a client sees of a restart. Phoenix's endpoint is really replaced.
@@ -7,68 +7,56 @@ what a client sees of a restart. Phoenix's endpoint is really replaced.
 import itertools
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
 from lakeferry.hive.clients.thrift_client import ThriftClient
 from lakeferry.phoenix.avatica.connection import Connection
+from testbed.proxy import Cut, Proxy, Stall
 from tests.support.faults import around
 from tests.support.running import wait_until
 from tests.support.warehouse import partitions
 
-DOWN_SECONDS = 3
+# More than the pauses between the usual retries add up to.
+DOWN_SECONDS = 10
+TIMEOUT = 3
 ROWS = [("a", "1"), ("b", "2")]
 
 
-class Forwarder:
-    def __init__(self, metastore):
-        host, port = metastore.removeprefix("thrift://").split(":")
-        self._behind, self._port, self._sockets = (host, int(port)), 0, []
-        # As a load balancer does when nothing is left behind it.
-        self.hangs_up = False
+def port_of(address):
+    return int(address.rstrip("/").rpartition(":")[2])
+
+
+class Front:
+    """Stands before a server, and passes each chunk through `meddle`."""
+
+    def __init__(self, server):
+        self._behind, self._proxy = port_of(server), None
+        self.meddle = lambda chunk, is_answer: chunk
         self.open()
-        self.address = f"thrift://127.0.0.1:{self._port}"
+        self.address = server.replace(f":{self._behind}", f":{self._proxy.port}")
 
     def open(self):
-        listener = socket.create_server(("127.0.0.1", self._port))
-        self._port = listener.getsockname()[1]
-        self._sockets.append(listener)
-        threading.Thread(target=self._accept, args=[listener], daemon=True).start()
+        port = self._proxy.port if self._proxy else 0
+        self._proxy = Proxy(self._behind, lambda *seen: self.meddle(*seen), port)
 
     def close(self):
-        closing, self._sockets = self._sockets, []
-        for it in closing:
-            with it, suppress(OSError):
-                it.shutdown(socket.SHUT_RDWR)
-
-    def _accept(self, listener):
-        with suppress(OSError):
-            while True:
-                near = listener.accept()[0]
-                if self.hangs_up:
-                    near.close()
-                    continue
-                far = socket.create_connection(self._behind)
-                self._sockets += [near, far]
-                for ends in ((near, far), (far, near)):
-                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
-
-    @staticmethod
-    def _pump(source, sink):
-        with suppress(OSError):
-            while data := source.recv(1 << 16):
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_WR)
+        self._proxy.close()
 
 
 @pytest.fixture
 def forwarder(warehouse):
     warehouse.create(partitions={"1": b"a\n", "2": b"b\n"})
-    forwarder = Forwarder(warehouse.hive.metastore)
-    yield forwarder
-    forwarder.close()
+    with closing(Front(warehouse.hive.metastore)) as front:
+        yield front
+
+
+def hang_up(*_):
+    """As a load balancer does when nothing is left behind it."""
+    raise Cut
 
 
 def once_at(monkeypatch, name, fault, *, answer_lost=False):
@@ -110,7 +98,7 @@ def test_the_next_metastore_of_a_list_takes_over(warehouse, forwarder, monkeypat
     if first == "is down":
         forwarder.close()
     elif first == "hangs up":
-        forwarder.hangs_up = True
+        forwarder.meddle = hang_up
     else:
         struck = once_at(monkeypatch, "create_table", forwarder.close, answer_lost=True)
     both = f"{forwarder.address},{warehouse.hive.metastore}"
@@ -124,7 +112,7 @@ def test_a_phoenix_endpoint_that_is_away_for_seconds(loader, monkeypatch):
     monkeypatch.setattr("lakeferry.phoenix.sending.COMMIT_ROWS", 10)
 
     def is_up():
-        with suppress(OSError), socket.create_connection(("127.0.0.1", int(url.rstrip("/").split(":")[2]))):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port_of(url))):
             return True
         return False
 
@@ -141,3 +129,35 @@ def test_a_phoenix_endpoint_that_is_away_for_seconds(loader, monkeypatch):
     assert [it.result() for it in restarts] == [None]
     assert (report.rows.written, report.concurrency.retries > 0) == (100, True)
     assert loader.rows("k") == [(k,) for k in range(100)]
+
+
+def hold_up(front, words, *, freezes):
+    """Strikes once it has seen all `words` in turn: that request outlasts the timeout, or everything freezes."""
+
+    def meddle(chunk, _):
+        if words and words[0] in chunk:
+            words.pop(0)
+            time.sleep(0 if words or freezes else 1.5 * TIMEOUT)
+        if freezes and not words:
+            raise Stall
+        return chunk
+
+    front.meddle = meddle
+
+
+@pytest.mark.parametrize("freezes", [False, True])
+@pytest.mark.parametrize("server", ["metastore", "hiveserver2", "phoenix"])
+def test_a_long_call_goes_on_while_its_server_answers_others(warehouse, loader, monkeypatch, server, freezes):
+    monkeypatch.setattr("lakeferry.runs.run.GRACE", 0.1)
+    warehouse.create(partitions={"1": b"a\n"})
+    address, words, command = {
+        "metastore": (warehouse.hive.metastore, [b"add_partitions_req"], warehouse.replicate),
+        "hiveserver2": (f"hive2://{warehouse.hive.hiveserver2}", [b"ADD IF NOT EXISTS"], warehouse.replicate),
+        "phoenix": (loader.phoenix.url, [b"COUNT(*)", b"ExecuteRequest"], loader.put(k=[1]).load),
+    }[server]
+    with closing(Front(address)) as front:
+        hold_up(front, words, freezes=freezes)
+        report = command(target=front.address, timeout=TIMEOUT)
+    assert words == []
+    silence = f":{port_of(front.address)} gave no answer for {TIMEOUT} s"
+    assert [silence in it.reason for it in report.failures] == [True] * freezes

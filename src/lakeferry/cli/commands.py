@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
@@ -14,12 +15,37 @@ from lakeferry.cli.status import status
 from lakeferry.cli.verify import verify
 from lakeferry.version import __version__
 
-# Only for the list in --help. The program hands its words straight to DistCp's own parser.
-distcp = click.Command("distcp", short_help="The arguments, rules and exit codes of `hadoop distcp`.")
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+_EPILOG = """'lakeferry COMMAND --help' has examples and exit codes.
+
+\b
+Completion:
+  bash  eval "$(_LAKEFERRY_COMPLETE=bash_source lakeferry)"
+  zsh   eval "$(_LAKEFERRY_COMPLETE=zsh_source lakeferry)"
+  fish  _LAKEFERRY_COMPLETE=fish_source lakeferry | source"""
+
+
+class _Distcp(click.Command):
+    """Only for --help and completion. The program hands the words straight to DistCp's own parser."""
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        from click.shell_completion import CompletionItem
+
+        from lakeferry.dropin.grammar import FLAGS, spell
+
+        if not incomplete.startswith("-"):
+            return [CompletionItem(incomplete, "file")]
+        return [CompletionItem(flag) for flag in map(spell, FLAGS) if flag.startswith(incomplete)]
+
+
+distcp = _Distcp("distcp", short_help="The arguments, rules and exit codes of `hadoop distcp`.")
 
 
 @click.group(
     commands=[copy, verify, distcp, replicate, load, run, check, init, status],
+    epilog=_EPILOG,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="lakeferry %(version)s")

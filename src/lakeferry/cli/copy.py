@@ -8,8 +8,8 @@ from lakeferry.cli import options
 
 
 @click.command(epilog=options.EXIT_CODES, short_help="Make TARGET hold what SOURCE holds.")
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
-@click.argument("target")
+@click.argument("sources", type=options.PATH, metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("target", type=options.PATH)
 @options.selecting
 @click.option("--delete", is_flag=True, help="After a clean run, remove what the source does not have.")
 @click.option("--atomic", is_flag=True, help="Publish the whole tree by one rename, or nothing.")

@@ -9,7 +9,7 @@ import click
 from lakeferry.cli import options
 
 _job = options.together(
-    click.argument("job", metavar="JOB.toml"),
+    click.argument("job", type=options.PATH, metavar="JOB.toml"),
     click.option(
         "--set", "values", multiple=True, metavar="NAME=VALUE", help="The value of ${NAME} in the file."
     ),
@@ -57,7 +57,7 @@ def check(**arguments: Any) -> int:
 
 
 @click.command(epilog=options.EXIT_CODES, short_help="Write a commented job file.")
-@click.argument("job", metavar="[JOB.toml]", default="job.toml")
+@click.argument("job", type=options.PATH, metavar="[JOB.toml]", default="job.toml")
 @click.option("--schema", is_flag=True, help="Print the JSON Schema of job files instead, for editors.")
 @options.as_json
 def init(schema: bool, **arguments: Any) -> int:

@@ -8,7 +8,7 @@ from lakeferry.cli import options
 
 
 @click.command(epilog=options.EXIT_CODES, short_help="Load a Hive table, or a folder of files, into Phoenix.")
-@click.argument("data", metavar="TABLE|PATH")
+@click.argument("data", type=options.PATH, metavar="TABLE|PATH")
 @click.option("--from", "source", metavar="thrift://HOST:PORT", help="The metastore, for a Hive table.")
 @click.option("--to", "target", required=True, metavar="http://HOST:8765", help="The Phoenix Query Server.")
 @click.option("--key", multiple=True, metavar="COLUMN,...", help="The primary key of a table to create.")
@@ -30,7 +30,10 @@ from lakeferry.cli import options
     "--max-rejects", type=int, metavar="N", help="Set aside up to this many bad rows.  [default: 0]"
 )
 @click.option(
-    "--rejects", metavar="FILE", help="Write the rows that are set aside to this file, on any store."
+    "--rejects",
+    type=options.PATH,
+    metavar="FILE",
+    help="Write the rows that are set aside to this file, on any store.",
 )
 @click.option("--unique-keys", is_flag=True, help="No two rows share a key, so files can be loaded singly.")
 @click.option("--replace", is_flag=True, help="After a clean load, delete all other rows of the table.")

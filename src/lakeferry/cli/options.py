@@ -9,6 +9,9 @@ import click
 
 Decorator = Callable[[Any], Any]
 
+# Any store's address. Its type only makes shells complete local names.
+PATH = click.Path(readable=False)
+
 EXIT_CODES = """\b
 Exit codes:
   0      complete
@@ -59,17 +62,28 @@ copying = together(
 
 connecting = together(
     click.option(
-        "--keytab", metavar="FILE", help="Log in to Kerberos with this.  [default: the ticket cache]"
+        "--keytab",
+        type=PATH,
+        metavar="FILE",
+        help="Log in to Kerberos with this.  [default: the ticket cache]",
     ),
-    click.option("--ca-file", metavar="FILE", help="Also trust the certificates that this authority signed."),
+    click.option(
+        "--ca-file", type=PATH, metavar="FILE", help="Also trust the certificates that this authority signed."
+    ),
     click.option(
         "--sql-user", metavar="NAME", help="For SQL servers, with the password in LAKEFERRY_SQL_PASSWORD."
     ),
     click.option(
-        "--source-conf", metavar="DIR", help="The source's Hadoop site files.  [default: HADOOP_CONF_DIR]"
+        "--source-conf",
+        type=PATH,
+        metavar="DIR",
+        help="The source's Hadoop site files.  [default: HADOOP_CONF_DIR]",
     ),
     click.option(
-        "--target-conf", metavar="DIR", help="The target's Hadoop site files.  [default: HADOOP_CONF_DIR]"
+        "--target-conf",
+        type=PATH,
+        metavar="DIR",
+        help="The target's Hadoop site files.  [default: HADOOP_CONF_DIR]",
     ),
     click.option(
         "--timeout", type=float, metavar="SECONDS", help="Give up on a silent server.  [default: 50]"
@@ -85,10 +99,13 @@ reporting = together(
     click.option(
         "--report",
         multiple=True,
+        type=PATH,
         metavar="FILE",
         help="Also write the report, on any store. FILE.html is a page.",
     ),
-    click.option("--metrics", metavar="FILE", help="Also write the report for Prometheus's text collector."),
+    click.option(
+        "--metrics", type=PATH, metavar="FILE", help="Also write the report for Prometheus's text collector."
+    ),
     click.option(
         "--progress",
         type=click.Choice(["auto", "json", "none"]),

@@ -8,8 +8,8 @@ from lakeferry.cli import options
 
 
 @click.command(epilog=options.EXIT_CODES, short_help="Compare contents, and change nothing.")
-@click.argument("source", metavar="SOURCE...", nargs=-1, required=True)
-@click.argument("target")
+@click.argument("source", type=options.PATH, metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("target", type=options.PATH)
 @options.selecting
 @options.working
 def verify(**arguments: Any) -> int:

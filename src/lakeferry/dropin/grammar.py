@@ -85,7 +85,7 @@ def sort_words(words: Sequence[str]) -> tuple[list[Flag], list[str]]:
             )
         if name in _DISTCP:
             first_distcp_flag = first_distcp_flag or name
-        flags.append(Flag(_ALIASES.get(name, name), _spelling(name), _take_values(name, attached, rest)))
+        flags.append(Flag(_ALIASES.get(name, name), spell(name), _take_values(name, attached, rest)))
         if flags[-1].name == "help":
             return flags, []
     return flags, _paths(list(rest))
@@ -95,7 +95,7 @@ def _looks_like_flag(word: str) -> bool:
     return word.startswith("-") and word not in ("-", "--")
 
 
-def _spelling(name: str) -> str:
+def spell(name: str) -> str:
     return f"--{name}" if name in _TWO_DASHES else f"-{name}"
 
 
@@ -123,7 +123,7 @@ def _recognise(word: str) -> tuple[str | None, str | None]:
 def _take_values(name: str, attached: str | None, rest: deque[str]) -> tuple[str, ...]:
     values = [] if attached is None else [attached]
     wanted = len(FLAGS[name].split())
-    spelling = _spelling(name)
+    spelling = spell(name)
     if values and not wanted and name != "p":
         raise UsageError(f"{spelling} takes no value: write it alone, or leave it out")
     while len(values) < wanted:
@@ -163,5 +163,5 @@ def _unknown(word: str) -> UsageError:
     if "." in name and "=" in word:
         hint = "A Hadoop key is set with -DKEY=VALUE. "
     else:
-        hint = f"Did you mean {_spelling(nearest)}? " if nearest else ""
+        hint = f"Did you mean {spell(nearest)}? " if nearest else ""
     return UsageError(f"there is no flag {_shown(word)}. {hint}-help lists them all")

@@ -68,8 +68,8 @@ Only in lakeferry, anywhere before the paths:
   -help, -h            Show this text.
 
 Examples:
-  lakeferry distcp -update -delete -pugp hdfs://old/logs hdfs://new/logs
-  lakeferry distcp -Dfs.s3a.endpoint=http://minio:9000 -m 50 /logs s3a://lake/logs
+  lakeferry distcp -update -delete -pugp hdfs://batch/logs hdfs://query/logs
+  lakeferry distcp -Dfs.s3a.endpoint=https://s3.example.com /logs s3a://backup/logs
 
 Exit codes:
     0  Done, even if -i forgave some files.

@@ -50,13 +50,16 @@ class Sender:
     def using(self, action: Callable[[Connection], T]) -> T:
         def attempt() -> T:
             with self._lock:
-                connection = self._idle.pop() if self._idle else Connection(self._endpoint, auto_commit=False)
+                connection = self._idle.pop() if self._idle else self._connect()
             try:
                 return action(connection)
             finally:
                 self._idle.append(connection)
 
         return self._shift.attempt(attempt)
+
+    def _connect(self) -> Connection:
+        return Connection(self._endpoint, auto_commit=False, was_up=True)
 
     def _commit(self, upserts: Upserts) -> None:
         done = 0

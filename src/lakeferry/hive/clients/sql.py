@@ -6,7 +6,7 @@ import logging
 import re
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from lakeferry.errors import LoginError, OperationError, TransientError, UnreachableError, UsageError
@@ -14,7 +14,7 @@ from lakeferry.hadoop.namenodes import split_host
 from lakeferry.hive.clients.access import Login, access_of, without_options
 from lakeferry.hive.clients.dialing import OPTIONS_HINT, Dialer
 from lakeferry.hive.clients.thrift_client import PATIENCE
-from lakeferry.net.deadline import Deadline
+from lakeferry.net.deadline import Deadline, LongCall
 from lakeferry.net.logins import sql_login
 from lakeferry.net.retry import retrying
 
@@ -79,12 +79,11 @@ class Session:
             if not connected:
                 with Deadline(self.address, self._timeout):
                     self._connection, self._cursor = self._dialer.dial(self.host, self.port, _open_cursor)
-                connected = True
-                for opening in self._opening:
-                    self._cursor.execute(opening)
-            for statement in statements:
-                self._cursor.execute(statement)
-            return list(self._cursor.fetchall()) if self._cursor.has_result_set else []
+                statements, connected = [*self._opening, *statements], True
+            with LongCall(self.address, self._timeout, self._greet_anew):
+                for statement in statements:
+                    self._cursor.execute(statement)
+                return list(self._cursor.fetchall()) if self._cursor.has_result_set else []
         except (error.HiveServer2Error, error.OperationalError) as refusal:
             if "Failed after retrying" not in str(refusal):
                 raise OperationError(
@@ -101,6 +100,11 @@ class Session:
         raise UnreachableError(
             f"cannot connect to {self.address}. Check the address, that it is up, and {OPTIONS_HINT}"
         )
+
+    def _greet_anew(self) -> None:
+        transport, cursor = self._dialer.dial(self.host, self.port, _open_cursor)
+        with closing(transport):
+            cursor.close()
 
 
 def _open_cursor(protocol: Any) -> Any:

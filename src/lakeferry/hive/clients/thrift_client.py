@@ -13,17 +13,18 @@ from typing import Any, NamedTuple
 
 from thrift.Thrift import TApplicationException, TException, TMessageType
 
-from lakeferry.errors import OperationError, TransientError, UnreachableError, UsageError
+from lakeferry.errors import NotServingError, OperationError, TransientError, UnreachableError, UsageError
 from lakeferry.hadoop.addresses import parse_address
 from lakeferry.hadoop.namenodes import split_host
 from lakeferry.hive.clients.access import Access, Login, access_of, without_options
 from lakeferry.hive.clients.dialing import BROKEN, OPTIONS_HINT, Dialer, NotListening
+from lakeferry.hive.clients.transport import Transport
 from lakeferry.hive.model.wire import TEXT, TEXTS, Kind, one, record
-from lakeferry.net.deadline import no_answer
+from lakeferry.net.deadline import LongCall, no_answer
 from lakeferry.net.retry import retrying
 
 PORT = 9083
-# A metastore may work on one large batch for minutes, so only the first answer is held to the usual timeout.
+# A metastore may work on one large batch for minutes.
 PATIENCE = 12
 
 _FAULT = one(record({1: TEXT}))
@@ -104,7 +105,8 @@ class ThriftClient:
         try:
             if self._protocol is None:
                 self._connect()
-            return self._exchange(self._protocol, request, arguments)
+            with LongCall(self.address, self._timeout, self._greet_anew):
+                return self._exchange(self._protocol, request, arguments)
         except TApplicationException as error:
             missing = error.type == TApplicationException.UNKNOWN_METHOD
             raise ServerError(
@@ -127,14 +129,19 @@ class ThriftClient:
             if not self._has_answered:
                 self._protocol, self._has_answered = _kept[-1][self._pool_key].pop(), True
                 return
-        for host, port in self._servers:
-            with suppress(NotListening):
-                transport, self._protocol = self._dialer.dial(host, port, self._greet)
-                break
-        else:
-            raise UnreachableError(f"cannot connect to {self.address}. Check the address and that it is up")
+        transport, self._protocol = self._dial()
         self._has_answered = True
         transport.socket.settimeout(self._timeout * PATIENCE)
+
+    def _dial(self) -> tuple[Transport, Any]:
+        for host, port in self._servers:
+            with suppress(NotListening):
+                return self._dialer.dial(host, port, self._greet)
+        kind = NotServingError if self._has_answered else UnreachableError
+        raise kind(f"cannot connect to {self.address}. Check the address and that it is up")
+
+    def _greet_anew(self) -> None:
+        self._dial()[0].close()
 
     def _greet(self, protocol: Any) -> Any:
         # Without a login, the server then makes directories as this user, who can write the files into them.

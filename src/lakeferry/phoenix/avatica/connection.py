@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,12 +13,15 @@ from urllib.parse import urlsplit
 from lakeferry.errors import (
     LakeferryError,
     LoginError,
+    NotServingError,
     OperationError,
     OverloadError,
     TransientError,
+    UnreachableError,
     UsageError,
 )
 from lakeferry.hadoop.addresses import parse_address
+from lakeferry.net.deadline import LongCall
 from lakeferry.net.http import Http
 from lakeferry.net.logins import SQL_PASSWORD
 from lakeferry.net.negotiating import NegotiatingHttp
@@ -69,7 +72,9 @@ class Endpoint:
 class Connection:
     """Opens itself when needed, and anew after any error: a statement that failed keeps its rows."""
 
-    def __init__(self, endpoint: Endpoint, *, auto_commit: bool) -> None:
+    def __init__(self, endpoint: Endpoint, *, auto_commit: bool, was_up: bool = False) -> None:
+        """A server that `was_up` and now refuses us is probably restarting, and worth waiting for."""
+        self._was_up = was_up
         self._endpoint, self._auto_commit = endpoint, auto_commit
         self._http = NegotiatingHttp(endpoint.timeout, offers_password=True)
         self._slow_http = NegotiatingHttp(endpoint.timeout * PATIENCE, offers_password=True)
@@ -155,17 +160,32 @@ class Connection:
         handle = self._id + field(2, statement.number(2)) + field(3, statement.blob(3))
         bound = b"".join(field(2, value) for value in parameters)
         limits = field(3, FRAME_ROWS) + field(4, 1) + field(5, FRAME_ROWS)
-        answer = self._call("Execute", field(1, handle) + bound + limits, self._slow_http if slow else None)
+        request, endpoint = field(1, handle) + bound + limits, self._endpoint
+        if slow:
+            with LongCall(endpoint.origin, endpoint.timeout, self._greet_anew):
+                answer = self._call("Execute", request, self._slow_http)
+        else:
+            answer = self._call("Execute", request)
         if answer.number(2) or not answer.blobs(1):
             raise self._lost()
         return answer.message(1)
+
+    def _greet_anew(self) -> None:
+        with closing(Connection(self._endpoint, auto_commit=True)) as other, other._in_use():
+            pass
 
     def _call(self, name: str, request: bytes, http: Http | None = None) -> Message:
         origin, body = (
             self._endpoint.origin,
             field(1, f"{_PACKAGE}Requests${name}Request") + field(2, request),
         )
-        response = (http or self._http).send("POST", origin, self._endpoint.path, _HEADERS, body)
+        try:
+            response = (http or self._http).send("POST", origin, self._endpoint.path, _HEADERS, body)
+        except UnreachableError as error:
+            if self._was_up and not (isinstance(error, LoginError) or error.__cause__):
+                raise NotServingError(*error.args) from None
+            raise
+        self._was_up = True
         if response.status in (401, 403):
             raise LoginError(
                 f"{origin} refused our login (HTTP {response.status}). Check klist, or {SQL_PASSWORD}"

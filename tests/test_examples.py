@@ -1,0 +1,104 @@
+"""The examples of the READMEs, the manual and --help, run in their order on the testbed's servers.
+
+Those for schedulers and Spark have tests of their own.
+"""
+
+import re
+import shlex
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from lakeferry.cli import commands
+from lakeferry.dropin.usage import USAGE
+from tests.support.loading import parquet
+from tests.support.running import cli
+from tests.support.sites import HdfsSite
+
+ROOT = Path(__file__).parent.parent
+PAGES = [*sorted(ROOT.glob("README*.md")), *sorted(ROOT.glob("docs/*.md"))]
+BUCKETS = ("backup", "exports")
+
+
+def blocks(language, pages=PAGES):
+    texts = [page.read_text() for page in pages if page.stem not in ("scheduling", "spark")]
+    return list(dict.fromkeys(re.findall(rf"(?ms)^```{language}\n(.*?)^```", "\n".join(texts))))
+
+
+def command_lines():
+    helps = [USAGE, *(command.help or "" for command in commands.lakeferry.commands.values())]
+    examples = [textwrap.dedent(text.partition("Example")[2]) for text in helps]
+    text = "\n".join([*blocks("sh"), *examples]).replace("\\\n", "")
+    lines = re.findall(r"(?m)^ *lakeferry (.*?)(?: > .*)?$", text)
+    return list(dict.fromkeys(shlex.join(shlex.split(line, comments=True)) for line in lines))
+
+
+@pytest.fixture
+def localised(warehouse, hives, hdfs_ha, minio, phoenix, impala, monkeypatch):
+    """Sets the scene that the examples assume, and gives what turns their addresses into the testbed's."""
+    query, batch = hives
+    warehouse.sql(
+        "CREATE EXTERNAL TABLE @.orders (order_id bigint) PARTITIONED BY (dt string) "
+        f"LOCATION '{warehouse.files / 'orders'}'"
+    )
+    warehouse.add("orders", {"2026-01-01": b"1\n2\n"})
+    warehouse.replicated("orders", target=batch.metastore, to_database="sales")
+    files = ("batch/warehouse/a", "batch/logs/2026-01/a", "batch/models/a", "warehouse/a", "logs/a")
+    HdfsSite(hdfs_ha, "").fill(dict.fromkeys(files, b"content"))
+    for bucket in BUCKETS:
+        minio.client().create_bucket(Bucket=bucket)
+    minio.client().put_object(Bucket="exports", Key="users/0", Body=parquet({"id": [1]}))
+    variables = {
+        "HADOOP_CONF_DIR": str(hdfs_ha.conf_dir),
+        "BACKUP_SECRET": minio.env["AWS_SECRET_ACCESS_KEY"],
+    }
+    for name, value in (minio.env | variables).items():
+        monkeypatch.setenv(name, value)
+    addresses = {
+        "hdfs://batch": "hdfs://query/batch",
+        "thrift://batch:9083": batch.metastore,
+        "thrift://query:9083": query.metastore,
+        "query:10000": query.hiveserver2,
+        "query:21050": impala.address,
+        "http://query:8765": phoenix.url,
+        "https://s3.example.com": minio.endpoint,
+    }
+
+    def localise(text):
+        for written, real in addresses.items():
+            text = text.replace(written, real)
+        hosts = re.findall(r"://([\w.-]+)", text) + re.findall(r"([\w.-]+):\d{4}", text)
+        assert set(hosts) <= {"127.0.0.1", "query", *BUCKETS}, text
+        assert "query:" not in text
+        return text
+
+    return localise
+
+
+def test_every_example_succeeds(localised, phoenix, tmp_path):
+    (job,) = blocks("toml", [ROOT / "docs/jobs.md"])
+    (tmp_path / "nightly.toml").write_text(localised(job))
+    lines = command_lines()
+    assert {line.split()[0] for line in lines} == commands.lakeferry.commands.keys()
+    for number, line in enumerate(lines):
+        folder = tmp_path / str(number) if line.startswith("init") else tmp_path
+        folder.mkdir(exist_ok=True)
+        outcome = cli(*shlex.split(localised(line)), cwd=folder)
+        assert outcome.code == 0, f"lakeferry {line}\n{outcome.err}"
+    for script in blocks("python"):
+        check = "\nassert report.status == 'succeeded', report"
+        subprocess.run([sys.executable, "-c", localised(script) + check], check=True)
+    assert [row["ORDER_ID"] for row in phoenix.sql("SELECT order_id FROM sales.orders")] == [1, 2]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (file or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", it).replace(" ", "-") for it in headings]
