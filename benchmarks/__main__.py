@@ -3,19 +3,18 @@
 import contextlib
 import signal
 import sys
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from benchmarks.contestants import CONTESTANTS
+from benchmarks.places import Hdfs
 from benchmarks.runner import RACE_ROUNDS, Outcome, Runner
+from benchmarks.scratch import FOLDER, scratch_folder
 from benchmarks.servers import Setup, open_places, stop_servers
 from benchmarks.table import markdown
 from benchmarks.works import WORKS
 
-FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 COUNT = click.IntRange(min=1)
 
 
@@ -28,6 +27,7 @@ COUNT = click.IntRange(min=1)
 )
 @click.option("--datanodes", type=COUNT, default=2, show_default=True, help="In each HDFS cluster.")
 @click.option("--hadoop-defaults", is_flag=True, help="Leave num-committed-allowed at Hadoop's 0.")
+@click.option("--latency", type=COUNT, metavar="MS", help="Add this to each round trip to the source HDFS.")
 @click.option("--keep", type=FOLDER, help="Leave servers, data and logs here, and reuse those already here.")
 @click.option("--stop", type=FOLDER, help="Stop the servers that --keep left here, and run nothing.")
 def main(
@@ -37,6 +37,7 @@ def main(
     only: tuple[str, ...],
     datanodes: int,
     hadoop_defaults: bool,
+    latency: int | None,
     keep: Path | None,
     stop: Path | None,
 ) -> None:
@@ -53,9 +54,11 @@ def main(
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as after Ctrl-C.
     outcomes: dict[str, Outcome] = {}
-    with _scratch(keep) as scratch:
+    with scratch_folder(keep, stop_servers) as scratch, contextlib.ExitStack() as proxies:
         needed = {place for name in entrants for place in WORKS[name].route}
         places = open_places(scratch, needed, Setup(datanodes, hadoop_defaults))
+        if latency and isinstance(source := places.get("source-hdfs"), Hdfs):
+            proxies.enter_context(source.move_away(latency / 1000))
         try:
             for name, contestants in entrants.items():
                 outcomes[name] = Runner(name, WORKS[name], places, scratch).run(contestants, rounds)
@@ -80,24 +83,6 @@ def _entrants(patterns: tuple[str, ...], only: tuple[str, ...]) -> dict[str, lis
     if not entrants:
         raise click.UsageError(f"none of these works has {' or '.join(only)} as a contestant; see --list")
     return entrants
-
-
-@contextlib.contextmanager
-def _scratch(keep: Path | None) -> Iterator[Path]:
-    if keep:
-        # We delete folders in there, so it must not be one that holds anything of the user's.
-        marker = keep / ".benchmarks"
-        keep.mkdir(parents=True, exist_ok=True)
-        if not marker.exists() and any(keep.iterdir()):
-            raise click.UsageError(f"--keep needs a new or empty folder, and {keep} holds other files")
-        marker.touch()
-        yield keep
-        return
-    with tempfile.TemporaryDirectory(prefix="lakeferry-benchmarks-") as folder:
-        try:
-            yield Path(folder)
-        finally:
-            stop_servers(Path(folder))
 
 
 if __name__ == "__main__":

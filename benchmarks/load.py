@@ -1,9 +1,7 @@
 """`lakeferry load` beside a phoenixdb script and Phoenix's psql: python -m benchmarks.load --help."""
 
-import contextlib
 import shutil
 import signal
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import median
@@ -23,6 +21,7 @@ from benchmarks.load_contestants import CONTESTANTS, Load
 from benchmarks.load_rows import DEFINITION, Rows
 from benchmarks.load_server import open_server, server_process, stop_server
 from benchmarks.measure import Measurement, RunFailed, measure
+from benchmarks.scratch import FOLDER, scratch_folder
 from benchmarks.table import ALIGNMENT, HEADER, MET
 
 OURS, TABLE = "lakeferry", "SALES.ORDERS"
@@ -31,7 +30,6 @@ SPEED_GOALS = {"phoenixdb": 4, "psql": 2.5}
 CPU_GOALS = {"phoenixdb": 0.1}
 MEMORY_ROWS, MEMORY_GOAL_MIB = 2_000_000, 400
 
-FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 COUNT = click.IntRange(min=1)
 
 
@@ -99,24 +97,6 @@ def _markdown(work: str, runs: Mapping[str, Runs], memory: bool) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-@contextlib.contextmanager
-def _scratch(keep: Path | None) -> Iterator[Path]:
-    if keep:
-        # We delete folders in there, so it must hold nothing of the user's.
-        marker = keep / ".benchmarks-load"
-        keep.mkdir(parents=True, exist_ok=True)
-        if not marker.exists() and any(keep.iterdir()):
-            raise click.UsageError(f"--keep needs a new or empty folder, and {keep} holds other files")
-        marker.touch()
-        yield keep
-        return
-    with tempfile.TemporaryDirectory(prefix="lakeferry-benchmarks-") as folder:
-        try:
-            yield Path(folder)
-        finally:
-            stop_server(Path(folder))
-
-
 @click.command()
 @click.argument("options", metavar="[-- LAKEFERRY_OPTION...]", nargs=-1)
 @click.option(
@@ -149,7 +129,7 @@ def main(
     rounds = rounds or (1 if memory else ROUNDS)
     contestants = [OURS] if memory else [name for name in CONTESTANTS if not only or name in only]
     runs: dict[str, Runs] = {name: [] for name in contestants}
-    with _scratch(keep) as scratch:
+    with scratch_folder(keep, stop_server) as scratch:
         track = Track(scratch, rows, [*(["--workers", str(workers)] if workers else []), *options])
         try:
             if not memory:

@@ -12,6 +12,7 @@ from typing import Any
 import hdfs_native
 
 from benchmarks.datasets import MIB, Dataset, Totals
+from testbed.detours import Detours
 from testbed.minio import s3_client
 
 SOURCES, TARGETS = "sources", "targets"
@@ -97,6 +98,14 @@ class Hdfs(Remote):
         self.conf_dir = Path(ready["conf_dir"])
         self._namenode = ready["namenodes"][0]["rpc"]
         self._client = hdfs_native.Client(ready["uri"], config_dir=ready["conf_dir"])
+        self._ready = ready
+
+    def move_away(self, round_trip: float) -> Detours:
+        """For the contestants, as if to another data centre. The caller closes the proxies."""
+        self.conf_dir = self.folder / "far-conf"
+        detours = Detours(self._ready, self.conf_dir, delay=round_trip / 2)
+        self._namenode = detours.divert(self._namenode)
+        return detours
 
     def uri(self, path: str) -> str:
         return f"hdfs://{self._namenode}/{path}"

@@ -1,14 +1,18 @@
 """A TCP proxy on loopback that cuts, delays and stalls connections."""
 
+import queue
 import socket
 import struct
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Self
 
 HOST = "127.0.0.1"
 CHUNK = 1 << 18
+CHUNKS_IN_FLIGHT = 64
 
 # Gets each chunk, and whether the server sent it. Returns what to pass on, or raises Cut or Stall.
 Meddler = Callable[[bytes, bool], bytes]
@@ -27,11 +31,14 @@ class Stall(Exception):
 
 
 class Proxy:
-    """Listens at `address` for the server on the loopback `port`."""
+    """Listens at `address` for the server on the loopback `port`. Bytes take `delay` seconds each way."""
 
-    def __init__(self, port: int, meddle: Meddler | None = None, listen_at: int = 0) -> None:
+    def __init__(
+        self, port: int, meddle: Meddler | None = None, listen_at: int = 0, delay: float = 0
+    ) -> None:
         self._upstream = (HOST, port)
         self._meddle = meddle
+        self._delay = delay
         self._listener = socket.create_server((HOST, listen_at))
         self._sockets = {self._listener}
         self.port: int = self._listener.getsockname()[1]
@@ -71,10 +78,30 @@ class Proxy:
             self._sockets.discard(server)
         self._sockets.discard(client)
 
+    def _chunks(self, sender: socket.socket, is_answer: bool) -> Iterator[bytes]:
+        received = iter(partial(sender.recv, CHUNK), b"")
+        if not self._delay:
+            yield from received
+            return
+        in_flight: queue.Queue[tuple[float, bytes] | None] = queue.Queue(CHUNKS_IN_FLIGHT)
+        # The client saw its connection accepted at once, and has yet to pay that round trip.
+        earliest = time.monotonic() + (0 if is_answer else 2 * self._delay)
+
+        def receive() -> None:
+            with suppress(OSError):
+                for chunk in received:
+                    in_flight.put((max(earliest, time.monotonic()) + self._delay, chunk))
+            in_flight.put(None)
+
+        threading.Thread(target=receive, daemon=True).start()
+        for due, chunk in iter(in_flight.get, None):
+            time.sleep(max(0, due - time.monotonic()))
+            yield chunk
+
     def _pump(self, sender: socket.socket, receiver: socket.socket, is_answer: bool) -> None:
         try:
             try:
-                while chunk := sender.recv(CHUNK):
+                for chunk in self._chunks(sender, is_answer):
                     receiver.sendall(self._meddle(chunk, is_answer) if self._meddle else chunk)
                 receiver.shutdown(socket.SHUT_WR)
                 return

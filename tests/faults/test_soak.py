@@ -12,8 +12,8 @@ from itertools import product
 import psutil
 import pytest
 
+from testbed.detours import Detours
 from testbed.proxy import HOST, Cut, Stall
-from tests.support.detours import Detours
 from tests.support.running import finish, start, wait_until
 from tests.support.sites import HdfsSite, S3Site, noise
 
@@ -79,8 +79,8 @@ class Trouble:
 
 
 class Case:
-    def __init__(self, number, new_site, folder, stop_node):
-        self.number, self.folder = number, folder
+    def __init__(self, number, new_site, s3, folder, stop_node):
+        self.number, self.folder, self._s3 = number, folder, s3
         dice = self._dice = random.Random(number)
         self.route = dice.choice([it for it in ROUTES if not stop_node or "hdfs" in "".join(it)])
         self.source, self.target = map(new_site, self.route)
@@ -111,7 +111,11 @@ class Case:
     def _start(self, detours, *options):
         places = [detours.divert(site.url) for site in (self.source, self.target)]
         options += ("--delete", "--exclude", "spared", "--part-size", "1MiB", "--workers", 4, "--json")
-        environment = os.environ | detours.env | {"HADOOP_CONF_DIR": str(detours.conf)}
+        environment = (
+            os.environ
+            | self._s3.env
+            | {"AWS_ENDPOINT_URL": detours.endpoint(self._s3.endpoint), "HADOOP_CONF_DIR": str(detours.conf)}
+        )
         return start("copy", *places, *options, env=environment)
 
     def suffer(self, detours):
@@ -203,10 +207,10 @@ def test_no_fault_leaves_wrong_data(batch, hdfs, minio, new_site, tmp_path):
     outage = Outage(hdfs, batch // 8 % 2)
     stop_node = outage.begin if batch % 8 == 1 else None
     numbers = range(batch * AT_ONCE, min(CASES, (batch + 1) * AT_ONCE))
-    cases = [Case(number, new_site, tmp_path / str(number), stop_node) for number in numbers]
+    cases = [Case(number, new_site, minio, tmp_path / str(number), stop_node) for number in numbers]
     with ThreadPoolExecutor(AT_ONCE) as pool:
         list(pool.map(Case.fill, cases))
-        ways = [Detours(hdfs, minio, case.folder, case.trouble) for case in cases]
+        ways = [Detours(hdfs.ready, case.folder, case.trouble) for case in cases]
         try:
             running = [pool.submit(case.suffer, way) for case, way in zip(cases, ways, strict=True)]
             errors = [future.exception() for future in running]

@@ -67,7 +67,6 @@ def flush(job: Job) -> None:
 def delete_extras(job: Job) -> None:
     """In each tree, it stops at the first failure."""
     job.run.begin("deleting", job.plan.extra_files())
-    forgotten: list[str] = []
 
     def done(spot: Spot, result: Any) -> None:
         place = job.locate(spot)
@@ -75,17 +74,13 @@ def delete_extras(job: Job) -> None:
             job.fail(spot.tree, str(place), result, 0)
         elif not spot.is_dir:
             job.files.deleted += 1
-            forgotten.append(str(place))
+            job.journal.note_stamp(str(place), None)
         elif place.store.abilities.directories:
             job.files.deleted += job.plan.files_below("extras", spot)
-        if len(forgotten) >= 500:
-            job.journal.forget_stamps(forgotten)
-            forgotten.clear()
 
     for is_dir in (False, True):
         spots = (spot for spot in job.plan.removals(is_dir=is_dir) if spot.tree not in job.failed_trees)
         job.perform_each(spots, 0, lambda spot: Trash(job.locate(spot), spot.is_dir), done)
-    job.journal.forget_stamps(forgotten)
 
 
 def end_detours(job: Job) -> None:

@@ -21,14 +21,12 @@ FILE_COST = {True: MIB, False: 64 * KIB}
 # Seconds of interpreter time, for a file and for a byte. Both are by whether a store is remote.
 FILE_EFFORT = {True: 6e-4, False: 6e-5}
 BYTE_EFFORT = {True: 0.5 / GIB, False: 0.02 / GIB}
-STAMPS_AT_ONCE = 500
 
 
 class Delivery:
     def __init__(self, job: Job, large: LargeFiles) -> None:
         self._job = job
         self._large = large
-        self._stamps: list[tuple[str, str, str]] = []
         self._may_hold_drafts: set[Location] = set()
 
     def deliver(self) -> None:
@@ -37,12 +35,9 @@ class Delivery:
         job.run.begin("copying", files, size)
         effort = files * FILE_EFFORT[job.is_remote] + size * BYTE_EFFORT[job.is_remote]
         job.engine.expect(effort, fixed_shares=job.options.strategy == "uniformsize")
-        try:
-            job.perform(self._strategy(), self._step_for, self._done, self._large.joins)
-            # Not for a run that is stopped or has lost a server, which must end without delay.
-            job.disturbed |= self._may_hold_drafts
-        finally:
-            job.journal.save_stamps(self._stamps)
+        job.perform(self._strategy(), self._step_for, self._done, self._large.joins)
+        # Not for a run that is stopped or has lost a server, which must end without delay.
+        job.disturbed |= self._may_hold_drafts
 
     def _strategy(self) -> Claim[Piece]:
         job = self._job
@@ -103,9 +98,5 @@ class Delivery:
         if delivered.unchecked:
             job.unchecked[delivered.unchecked] += 1
         if delivered.version:
-            self._stamps.append(
-                (str(job.target_of(piece.item)), delivered.version, marks.stamp_of(piece.item.entry))
-            )
-            if len(self._stamps) >= STAMPS_AT_ONCE:
-                job.journal.save_stamps(self._stamps)
-                self._stamps.clear()
+            stamped = delivered.version, marks.stamp_of(piece.item.entry)
+            job.journal.note_stamp(str(job.target_of(piece.item)), stamped)

@@ -101,7 +101,6 @@ def _settle_clash(job: Job, item: Item, deletes: bool) -> None:
 def _settle_doubts(job: Job) -> None:
     """Asks for the stamp of each object that the journal does not know."""
     doubts = job.plan.total(Action.DOUBT)[0]
-    learned: list[tuple[str, str, str]] = []
 
     def settle(item: Item, stamp: str | None) -> None:
         job.plan.set_action(item.id, Action.SKIP if stamp == marks.stamp_of(item.entry) else Action.COPY)
@@ -119,14 +118,10 @@ def _settle_doubts(job: Job) -> None:
         stamp = found.stamp if isinstance(found, Entry) and found.size == item.entry.size else None
         settle(item, stamp)
         if stamp and found.version:
-            learned.append((str(job.target_of(item)), found.version, stamp))
-        if len(learned) >= 500:
-            job.journal.save_stamps(learned)
-            learned.clear()
+            job.journal.note_stamp(str(job.target_of(item)), (found.version, stamp))
 
     if doubts:
         job.perform_each(unknown(), doubts, lambda item: ReadStamp(job.target_of(item)), done)
-        job.journal.save_stamps(learned)
 
 
 def allows_deleting(doomed: int, held: int, limit: DeleteLimit | None, *, empty_source: bool = False) -> bool:

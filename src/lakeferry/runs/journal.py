@@ -7,6 +7,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from lakeferry.errors import RefusedError
 from lakeferry.runs.state import is_locked, state_folder, try_lock
 
 FORMAT = 1
+STAMPS_AT_ONCE = 500
 
 _SCHEMA = """
 -- The stamp on each object that we wrote or looked at, which an object store's listing leaves out.
@@ -86,17 +88,31 @@ class Journal(Notebook):
     def __init__(self, job: str, *, read_only: bool = False) -> None:
         busy = "the same copy is already running on this machine. Wait for it, or stop it"
         super().__init__("jobs", job, _SCHEMA, FORMAT, busy, read_only=read_only)
+        self._unsaved: dict[str, tuple[str, str] | None] = {}
+
+    def close(self) -> None:
+        # A stamp that is lost costs the next run one request.
+        with suppress(sqlite3.OperationalError):
+            self._save_stamps()
+        super().close()
 
     def stamp(self, address: str, version: str) -> str | None:
+        if address in self._unsaved:
+            self._save_stamps()
         rows = self._read("SELECT stamp FROM stamps WHERE address = ? AND version = ?", address, version)
         return rows[0][0] if rows else None
 
-    def save_stamps(self, stamps: Iterable[tuple[str, str, str]]) -> None:
-        self._write("INSERT OR REPLACE INTO stamps VALUES (?, ?, ?)", list(stamps))
+    def note_stamp(self, address: str, stamped: tuple[str, str] | None) -> None:
+        """`stamped` is the object's version and stamp, or None for one that was deleted."""
+        self._unsaved[address] = stamped
+        if len(self._unsaved) >= STAMPS_AT_ONCE:
+            self._save_stamps()
 
-    def forget_stamps(self, addresses: Iterable[str]) -> None:
+    def _save_stamps(self) -> None:
+        noted, self._unsaved = self._unsaved.items(), {}
+        self._write("INSERT OR REPLACE INTO stamps VALUES (?, ?, ?)", [(at, *it) for at, it in noted if it])
         if self._path.exists():
-            self._write("DELETE FROM stamps WHERE address = ?", [(address,) for address in addresses])
+            self._write("DELETE FROM stamps WHERE address = ?", [(at,) for at, it in noted if not it])
 
     def handle(self, workspace: str) -> str | None:
         rows = self._read("SELECT handle FROM assemblies WHERE workspace = ?", workspace)
