@@ -23,7 +23,7 @@ def copy(source, target, **options):
 def copied(source, target, **options):
     """A copy that must succeed."""
     report = copy(source, target, **options)
-    assert (report.status, report.failures) == ("succeeded", [])
+    assert (report.status, report.failures) == ("succeeded", []), report.failures
     return report
 
 

@@ -50,10 +50,14 @@ def load_filters(arguments: Arguments, settings: Settings, stop: threading.Event
             locate(parse_address(file), lambda: settings.values, settings.timeout), "-filters", stop
         )
         # Blanks around a line are invisible slips, with which it would silently match nothing.
-        expressions = [
-            (f"{file}, line {number}", re.sub(r"^\s+|(?<!\\)\s+$", "", line)) for number, line in lines
-        ]
+        expressions = [(f"{file}, line {number}", _trimmed(line)) for number, line in lines]
     return Filters([_compile(where, expression) for where, expression in expressions])
+
+
+def _trimmed(line: str) -> str:
+    """A backslash keeps the blank after it."""
+    bare = line.strip()
+    return line.lstrip()[: len(bare) + bare.endswith("\\")]
 
 
 def _compile(where: str, expression: str) -> re.Pattern[str]:

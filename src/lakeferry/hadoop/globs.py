@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import fnmatch
 import re
 from collections.abc import Callable
 
 from lakeferry.errors import UsageError
 
 MAX_ALTERNATIVES = 10_000
+# Characters written while braces are spelled out, each alternative counting 100 more.
+MAX_EFFORT = 100_000_000
 
 _SPECIAL = re.compile(r"[*?\[{\\]")
-_TOKEN = re.compile(r"\\.|\[[!^]?(?:\\.|[^]\\])+\]|.", re.DOTALL)
+_TOKEN = re.compile(r"\\.|\[[!^]?(?:\\.|[^]\\]){1,255}+\]|.", re.DOTALL)
 
 
 def is_glob(text: str) -> bool:
@@ -22,24 +23,35 @@ def alternatives(pattern: str) -> list[str]:
     """The patterns without braces that together mean `pattern`."""
     # One level for each open brace: what precedes it, and the finished choices within it.
     levels: list[tuple[list[str], list[str]]] = []
-    current = [""]
+    current, plain, effort = [""], [], 0
+
+    def combine(heads: list[str], tails: list[str]) -> list[str]:
+        nonlocal effort
+        count = len(heads) * len(tails)
+        effort += 100 * count + sum(map(len, heads)) * len(tails) + sum(map(len, tails)) * len(heads)
+        if count > MAX_ALTERNATIVES or effort > MAX_EFFORT:
+            raise UsageError(
+                f"{pattern[:200]} has over {MAX_ALTERNATIVES:,} alternatives, or is too long. Use * instead"
+            )
+        return [head + tail for head in heads for tail in tails]
+
     for token in _TOKEN.findall(pattern):
+        if token != "{" and not (levels and token in ",}"):
+            plain.append(token)
+            continue
+        current, plain = combine(current, ["".join(plain)]), []
         if token == "{":
             levels.append((current, []))
             current = [""]
-        elif token == "," and levels:
+        elif token == ",":
             levels[-1][1].extend(current)
             current = [""]
-        elif token == "}" and levels:
-            heads, choices = levels.pop()
-            if len(heads) * (len(choices) + len(current)) > MAX_ALTERNATIVES:
-                raise UsageError(f"{pattern} has over {MAX_ALTERNATIVES:,} alternatives. Use * instead")
-            current = [head + choice for head in heads for choice in choices + current]
         else:
-            current = [head + token for head in current]
+            heads, choices = levels.pop()
+            current = combine(heads, choices + current)
     if levels:
         raise UsageError(f"the glob {pattern} has a {{ that is never closed. Write \\{{ for the character")
-    return current
+    return combine(current, ["".join(plain)])
 
 
 def literal(component: str) -> str | None:
@@ -51,23 +63,29 @@ def literal(component: str) -> str | None:
 
 
 def matcher(component: str) -> Callable[[str], object]:
-    # fnmatch's translation is used because it does not backtrack on many stars.
-    return re.compile(
-        fnmatch.translate("".join(_as_fnmatch(token, component) for token in _TOKEN.findall(component)))
-    ).match
+    stretches = [""]
+    for token in _TOKEN.findall(component):
+        if token == "*":
+            stretches.append("")
+        else:
+            stretches[-1] += _as_regex(token, component)
+    first, *rest = stretches
+    # A stretch between two stars keeps its first match, or many stars would backtrack for ever.
+    starred = [f"(?>.*?{it})" for it in rest[:-1]] + [f".*{it}" for it in rest[-1:]]
+    try:
+        return re.compile(first + "".join(starred), re.DOTALL).fullmatch
+    except re.error:
+        raise UsageError(
+            f"the glob {component} has a range that runs backwards. Write it like [a-z]"
+        ) from None
 
 
-def _as_fnmatch(token: str, component: str) -> str:
+def _as_regex(token: str, component: str) -> str:
     if token in ("[", "\\"):
         raise UsageError(f"the glob {component} has an unfinished {token}. Write \\{token} for the character")
-    if token[0] == "\\":
-        return f"[{token[1]}]" if token[1] in "*?[" else token[1]
     if token[0] != "[":
-        return token
+        return "." if token == "?" else re.escape(token[-1])
     negated = token[1] in "!^" and len(token) > 3
-    members = re.findall(r"\\.|.", token[1 + negated : -1], re.DOTALL)
-    # fnmatch has no escapes: a bracket counts as itself when it comes first, and a dash when it comes last.
-    first = "]" if "\\]" in members else ""
-    last = "-" if "\\-" in members else ""
-    middle = "".join(member[-1] for member in members if member not in ("\\]", "\\-"))
-    return f"[{'!' * negated}{first}{middle}{last}]"
+    members = re.findall(r"(\\.|.)(?:-(\\.|.))?", token[1 + negated : -1], re.DOTALL)
+    ranges = ("-".join(re.escape(end[-1]) for end in ends if end) for ends in members)
+    return f"[{'^' * negated}{''.join(ranges)}]"

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import IO, NamedTuple
 
-from lakeferry.errors import UsageError
+from lakeferry.errors import OperationError, UsageError
 from lakeferry.net.secrets import conceal
 
 VARIABLE = "HADOOP_TOKEN_FILE_LOCATION"
@@ -28,7 +28,12 @@ class Token(NamedTuple):
 
     @classmethod
     def from_url(cls, text: str) -> Token:
-        return _read_token(io.BytesIO(base64.urlsafe_b64decode(text + "==")))
+        try:
+            return _read_token(io.BytesIO(base64.urlsafe_b64decode(text + "==")))
+        except ValueError:
+            raise OperationError(
+                "WebHDFS gave a delegation token that cannot be read. Check its address"
+            ) from None
 
     def in_url(self) -> str:
         conceal(text := base64.urlsafe_b64encode(b"".join(map(_sized, self))).decode().rstrip("="))

@@ -32,6 +32,9 @@ _HINTS = (
 
 def read_job(file: str, given: Mapping[str, str]) -> Job:
     text = _text_of(file)
+    # The parser's time grows with the square of a key's parts.
+    if re.search(r"(?:\.\s*+[\w-]++\s*+){100}", text):
+        raise UsageError(f"{file} has a key of over 100 parts")
     try:
         document = tomllib.loads(text)
         defaults = document.get("values")
@@ -76,7 +79,7 @@ def _text_of(file: str) -> str:
 def _hint(text: str, complaint: str) -> str:
     if "twice" in complaint or "overwrite" in complaint:
         return ". Each entry begins with its own [[table]] or [[path]], in double brackets"
-    place = re.search(r"at line (\d+)", complaint)
+    place = re.search(r"\(at line (\d+), column \d+\)$", complaint)
     line = text.split("\n")[int(place[1]) - 1 if place else -1]
     return next((f". {hint}" for pattern, hint in _HINTS if re.search(pattern, line)), "")
 

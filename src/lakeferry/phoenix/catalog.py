@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from lakeferry.errors import RefusedError, UsageError
+from lakeferry.errors import OperationError, RefusedError, UsageError
 from lakeferry.net.retry import retrying
 from lakeferry.phoenix.avatica.connection import Connection, Endpoint, SqlError
 from lakeferry.phoenix.avatica.values import encode
@@ -152,6 +153,24 @@ class PhoenixTable:
             if error.code == _NO_FUNCTION:
                 raise RefusedError("loading needs Phoenix 5.1 or later") from None
             raise
+        with self._making_sense():
+            return self._shape_of(rows)
+
+    @contextmanager
+    def _making_sense(self) -> Iterator[None]:
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, ArithmeticError):
+            raise OperationError(
+                f"{self.endpoint.origin} does not answer as Phoenix would. Check what it serves"
+            ) from None
+
+    def _number(self, sql: str, *, slow: bool = False) -> int:
+        rows = self._query(sql, slow=slow)
+        with self._making_sense():
+            return int(rows[0][0])
+
+    def _shape_of(self, rows: list[list[Any]]) -> Shape | None:
         head = next((row for row in rows if row[0] is None and row[1] is None), None)
         if head is None:
             return None
@@ -168,7 +187,7 @@ class PhoenixTable:
         return Shape(
             columns,
             # ALTER TABLE rewrites the table's own row, but not those of its key.
-            birth=min(row[10] for row in rows if row[6]),
+            birth=min(int(row[10]) for row in rows if row[6]),
             is_immutable=bool(head[8]),
             keeps_stale=bool(head[8]) and (is_indexed or head[13] != _SINGLE_CELL),
             has_defaults=any(row[11] for row in rows),
@@ -201,12 +220,12 @@ class PhoenixTable:
         return not self._query(f"SELECT 1 FROM {self.name.sql} LIMIT 1", slow=True)
 
     def now(self) -> int:
-        return int(self._query("SELECT CAST(NOW() AS BIGINT)")[0][0])
+        return self._number("SELECT CAST(NOW() AS BIGINT)")
 
     def count(self, since: int | None = None) -> int:
         """All rows, or those written since that moment."""
         rows = f"{self.name.sql} WHERE {_written('>=', since)}" if since else self.name.sql
-        return int(self._query(f"SELECT /*+ NO_INDEX */ COUNT(*) FROM {rows}", slow=True)[0][0])
+        return self._number(f"SELECT /*+ NO_INDEX */ COUNT(*) FROM {rows}", slow=True)
 
     def delete_older(self, moment: int) -> None:
         self._update(f"DELETE /*+ NO_INDEX */ FROM {self.name.sql} WHERE {_written('<', moment)}")

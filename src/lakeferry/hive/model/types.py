@@ -21,7 +21,7 @@ _SPELLINGS = {
     "timestamplocaltz": ZONED,
 }
 _NAME = re.compile(r"\s*([A-Za-z_][A-Za-z_ ]*)(?:\(([^()]*)\))?\s*")
-_LABEL = re.compile(r"\s*(?:`((?:[^`]|``)*)`|([^:<>,`]+))\s*:")
+_LABEL = re.compile(r"\s*+(?:`((?:[^`]|``)*)`|([^:<>,`]++))\s*+:")
 _SIZES = re.compile(r"\s*([0-9]{1,5})\s*(?:,\s*([0-9]{1,2})\s*)?")
 
 

@@ -109,7 +109,7 @@ class Where:
 
         def selects(name: str) -> bool:
             pairs = zip(types.items(), partition_values(name), strict=False)
-            row = {
+            row = dict.fromkeys(types) | {
                 key: None if value == DEFAULT_PARTITION else typed_value(value, kind)
                 for (key, kind), value in pairs
             }

@@ -36,7 +36,7 @@ PATIENCE = 72
 _PACKAGE = "org.apache.calcite.avatica.proto."
 _HEADERS = {"Content-Type": "application/x-google-protobuf"}
 _NO_CONNECTION = 1
-_PHOENIX_ERROR = re.compile(r"ERROR (\d+) \(\w{5}\): .*")
+_PHOENIX_ERROR = re.compile(r"ERROR (\d{1,9}) \(\w{5}\): .*")
 _BUSY = re.compile("RegionTooBusy|CallQueueTooBig|CallDropped|RpcThrottling|RejectedExecution")
 _PASSING = re.compile(
     "RetriesExhausted|NotServingRegion|RegionServerStopped|CallTimeout|ERROR 1108|is closed"
@@ -62,11 +62,12 @@ class Endpoint:
     @classmethod
     def parse(cls, url: str, timeout: float) -> Endpoint:
         address = parse_address(url)
-        if address.scheme not in ("http", "https") or not address.authority or re.search(r"[^!-~]", url):
-            raise UsageError(f"a Phoenix Query Server's address looks like http://HOST:8765, not {url}")
-        parts = urlsplit(url)
-        path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-        return cls(f"{address.scheme}://{address.authority}", path, timeout)
+        if address.scheme in ("http", "https") and address.authority and not re.search(r"[^!-~]", url):
+            with suppress(ValueError):
+                parts = urlsplit(url)
+                path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+                return cls(f"{address.scheme}://{address.authority}", path, timeout)
+        raise UsageError(f"a Phoenix Query Server's address looks like http://HOST:8765, not {url}")
 
 
 class Connection:

@@ -36,7 +36,7 @@ def encode(value: str | int) -> bytes:
     return field(REP, Rep.LONG) + field(NUMBER, value << 1 ^ value >> 63)
 
 
-def decode(value: Message) -> Any:
+def decode(value: Message, *, in_array: bool = False) -> Any:
     # The Reps of Java's primitives, 0 to 7, stand eight below those of their boxes.
     rep = value.number(REP) + 8 * (value.number(REP) < 8)
     number = value.number(NUMBER) >> 1 ^ -(value.number(NUMBER) & 1)
@@ -57,8 +57,10 @@ def decode(value: Message) -> Any:
             case Rep.FLOAT:
                 return struct.unpack("<f", struct.pack("<i", number))[0]
             case Rep.ARRAY:
-                return [decode(element) for element in value.messages(ELEMENT)]
-    except (ArithmeticError, struct.error, RecursionError):
+                if in_array:
+                    raise Malformed
+                return [decode(element, in_array=True) for element in value.messages(ELEMENT)]
+    except (ArithmeticError, struct.error):
         raise Malformed from None
     return number
 
