@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 from lakeferry.errors import (
     LoginError,
@@ -51,7 +52,7 @@ class WebClient:
         else:
             response = self._ask_namenode(method, path, operation, parameters)
             if response.status == 307:
-                response = self._ask_datanode(response, method, path)
+                response = self._ask_datanode(self._destination(response), method, path)
         try:
             return json.loads(response.data) if response.data else None
         except ValueError:
@@ -114,23 +115,40 @@ class WebClient:
         *,
         stream: bool = False,
     ) -> Response:
-        headers = None if body is None else {"Content-Type": "application/octet-stream"}
         refused: list[str] = []
         while True:
             redirect = self._ask_avoiding([*self.down.current(), *refused], method, path, operation, given)
             # A gateway such as HttpFS answers reads by itself.
             if redirect.status == 200 and operation == "GETFILECHECKSUM":
                 return redirect
-            host = urlsplit(redirect.headers.get("location", "")).hostname or ""
+            place = self._destination(redirect)
             try:
-                return self._ask_datanode(redirect, method, path, headers, body, stream=stream)
+                return self._ask_datanode(place, method, path, body, stream=stream)
             except _NoConnection:
-                refused.append(host)
+                # For a checksum the NameNode ignores which nodes to avoid. Any DataNode can serve a read.
+                for other in self._holders(path, place) if method == "GET" else ():
+                    with suppress(_NoConnection):
+                        return self._ask_datanode(other, method, path, stream=stream)
+                refused.append(place.hostname or "")
                 if len(refused) == DATANODES_TRIED:
                     raise
             except UnreachableError:
-                self.down.add(host)
+                self.down.add(place.hostname or "")
                 raise
+
+    def _holders(self, path: str, place: SplitResult) -> Iterator[SplitResult]:
+        """`place`, on each DataNode that has the file's first block."""
+        port = "infoSecurePort" if place.scheme == "https" else "infoPort"
+        for block in self.call("GET", path, "GET_BLOCK_LOCATIONS", length=1)["LocatedBlocks"][
+            "locatedBlocks"
+        ]:
+            for node in block["locations"]:
+                yield place._replace(netloc=f"{node['hostName']}:{node.get(port, place.port)}")
+
+    def _destination(self, redirect: Response) -> SplitResult:
+        if "location" not in redirect.headers:
+            raise self._not_webhdfs(redirect)
+        return urlsplit(redirect.headers["location"])
 
     def _ask_avoiding(
         self, nodes: Sequence[str], method: str, path: str, operation: str, given: dict[str, Parameters]
@@ -147,17 +165,14 @@ class WebClient:
 
     def _ask_datanode(
         self,
-        redirect: Response,
+        place: SplitResult,
         method: str,
         path: str,
-        headers: dict[str, str] | None = None,
         body: Iterable[bytes] | None = None,
         *,
         stream: bool = False,
     ) -> Response:
-        if "location" not in redirect.headers:
-            raise self._not_webhdfs(redirect)
-        place = urlsplit(redirect.headers["location"])
+        headers = None if body is None else {"Content-Type": "application/octet-stream"}
         origin = f"{place.scheme}://{place.netloc}"
         # The NameNode composes the accents in the path that it sends back, which then names another file.
         prefix, found, _ = place.path.partition("/webhdfs/v1/")
