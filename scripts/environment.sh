@@ -26,11 +26,13 @@ install_project() {
 
 pip_install() {
   python -c 'import pip' 2>/dev/null || python -m ensurepip >/dev/null # uv makes environments without pip.
-  python -m pip install --quiet --disable-pip-version-check "$@"
+  # Compiling all of Spark and Arrow would take longer than installing them.
+  python -m pip install --quiet --disable-pip-version-check --no-compile "$@"
 }
 
 if [[ ! -x .venv/bin/python ]]; then
   python=$(find_python)
   "$python" -m venv .venv
 fi
+unset PYTHONDONTWRITEBYTECODE # Or each start of the program would compile it anew.
 export PATH=$PWD/.venv/bin:$PATH

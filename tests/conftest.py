@@ -43,6 +43,7 @@ SERVERS = {
     "phoenix": PhoenixServer,
     "phoenix_mapped": lambda folder: PhoenixServer(folder, namespace_mapping=True),
 }
+LANE = pytest.StashKey()
 SITE_SERVERS = {
     "hdfs": "hdfs",
     "webhdfs": "hdfs",
@@ -64,23 +65,44 @@ def servers_of(item):
     )
 
 
+def lane_of(item):
+    """scripts/test runs two lanes side by side. Each has its own HDFS and S3, which some tests disturb."""
+    of_tables = {"hives", "phoenix", "phoenix_mapped", "hdfs_secured"} & {*item.fixturenames}
+    uses_session = item.path.parent.name == "spark" and item.path.stem != "test_launching"
+    return "tables" if of_tables or uses_session else "files"
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        item.add_marker(pytest.mark.xdist_group(lane_of(item)))
         if servers_of(item):
             item.add_marker(pytest.mark.servers)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    item.config.stash[LANE] = lane_of(item)
 
 
 @pytest.fixture(scope="session")
 def server(request, tmp_path_factory):
     """Boots all servers that the chosen tests need side by side, once."""
-    needed = set().union(*map(servers_of, request.session.items))
+    items = request.session.items
+    if hasattr(request.config, "workerinput"):
+        items = [item for item in items if lane_of(item) == request.config.stash[LANE]]
     with ExitStack() as stack:
         booting = {}
-        for name in sorted(needed):
-            booting[name] = SERVERS[name](tmp_path_factory.mktemp(name)).start()
-            stack.callback(booting[name].stop)
-        yield lambda name: booting[name].wait()
+
+        def boot(name):
+            if name not in booting:
+                booting[name] = SERVERS[name](tmp_path_factory.mktemp(name)).start()
+                stack.callback(booting[name].stop)
+            return booting[name]
+
+        for name in sorted(set().union(*map(servers_of, items))):
+            boot(name)
+        yield lambda name: boot(name).wait()
 
 
 def _server_fixture(name):

@@ -36,6 +36,8 @@ both_protocols = pytest.mark.parametrize("scheme", STORES)
 def cluster(tmp_path_factory):
     # A DataNode that reads for WebHDFS would pause for seconds before it gives up on a block.
     settings = {"dfs.blocksize": MIB, "dfs.client.retry.window.base": 10}
+    # A NameNode would not take over before it has given up on reaching the stopped one.
+    settings |= {"ipc.client.connect.max.retries": 0, "dfs.ha.log-roll.period": -1}
     with HdfsCluster(tmp_path_factory.mktemp("faults"), 5, "faults", settings=settings) as it:
         yield it
 
@@ -94,7 +96,8 @@ def test_erasure_coded_folders_get_sound_parity(source, site, target, policy):
             "All EC block group status: OK"
             in coded.cluster.hadoop("debug", "verifyEC", "-file", coded.path(name)).stdout
         )
-    with stopped(coded.cluster, node_of(coded.cluster, blocks(coded, "parts")[0]["locations"][0])):
+    # The NameNode sends every request for the checksum to this node.
+    with stopped(coded.cluster, node_of(coded.cluster, blocks(coded, "parts")[-1]["locations"][0])):
         copied(coded, target, part_size="2MiB")
     assert target.tree() == source.tree()
 

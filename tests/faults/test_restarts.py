@@ -63,7 +63,7 @@ def once_at(monkeypatch, name, fault, *, answer_lost=False):
     """The list that is returned stays empty until the fault has struck."""
     struck = []
 
-    def exchange(call, request, _):
+    def exchange(call, protocol, request, _):
         if request.name != name or struck:
             return call()
         struck.append(name)

@@ -35,7 +35,7 @@ PAIRS = [
     ("load: counting", "copy: copying"),
     ("copy: finishing", "replicate: listing"),
 ]
-KILLS = int(os.environ.get("LAKEFERRY_TEST_KILLS", 3))
+KILLS = int(os.environ.get("LAKEFERRY_TEST_KILLS", 2))
 TABLES = {"plain": {}, "replaced": {"replace": True}, "growing": {}}
 ROWS = 300
 

@@ -135,8 +135,14 @@ class ThriftClient:
 
     def _dial(self) -> tuple[Transport, Any]:
         for host, port in self._servers:
-            with suppress(NotListening):
+            try:
                 return self._dialer.dial(host, port, self._greet)
+            except NotListening:
+                continue
+            except BROKEN as error:
+                # A frozen one is not passed over, or each would add its timeout to every call.
+                if isinstance(error, TimeoutError) or (host, port) == self._servers[-1]:
+                    raise
         kind = NotServingError if self._has_answered else UnreachableError
         raise kind(f"cannot connect to {self.address}. Check the address and that it is up")
 
