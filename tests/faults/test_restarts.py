@@ -146,15 +146,15 @@ def hold_up(front, words, *, freezes):
 
 
 @pytest.mark.parametrize("freezes", [False, True])
-@pytest.mark.parametrize("server", ["metastore", "hiveserver2", "phoenix"])
-def test_a_long_call_goes_on_while_its_server_answers_others(warehouse, loader, monkeypatch, server, freezes):
+@pytest.mark.parametrize("which", ["metastore", "hiveserver2", "phoenix"])
+def test_a_long_call_goes_on_while_its_server_answers_others(warehouse, loader, monkeypatch, which, freezes):
     monkeypatch.setattr("lakeferry.runs.run.GRACE", 0.1)
     warehouse.create(partitions={"1": b"a\n"})
     address, words, command = {
         "metastore": (warehouse.hive.metastore, [b"add_partitions_req"], warehouse.replicate),
         "hiveserver2": (f"hive2://{warehouse.hive.hiveserver2}", [b"ADD IF NOT EXISTS"], warehouse.replicate),
         "phoenix": (loader.phoenix.url, [b"COUNT(*)", b"ExecuteRequest"], loader.put(k=[1]).load),
-    }[server]
+    }[which]
     with closing(Front(address)) as front:
         hold_up(front, words, freezes=freezes)
         report = command(target=front.address, timeout=TIMEOUT)
