@@ -17,6 +17,7 @@ LakeferryError
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 
@@ -91,3 +92,10 @@ class Signalled(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
         super().__init__(number)
         self.number = number
+
+
+def suggestion(wrong: str, names: Collection[str]) -> str:
+    import difflib
+
+    near = difflib.get_close_matches(wrong.lower().replace("-", "_"), names, 1)
+    return f" Did you mean {near[0]}?" if near else ""

@@ -41,7 +41,7 @@ def test_the_report_of_a_copy(source, target, tmp_path):
 @pytest.mark.parametrize(
     ("words", "code", "message"),
     [
-        (["copy", "only-one"], 2, "Missing argument"),
+        (["copy", "only-one"], 2, "Missing argument SOURCE or TARGET"),
         (["copy", "a", "b", "--delet"], 2, "--delete"),
         (["copy", "a", "b", "--workers", "many"], 2, "--workers"),
         (["copy", "ftp://host/a", "b"], 2, "unknown scheme"),
@@ -131,6 +131,7 @@ def test_s3a_settings_configure_one_bucket(source, s3_site, minio, monkeypatch, 
         ("copy a b --verify re", "reread"),
         ("distcp -update -skip", "-skipcrccheck"),
         ("distcp --source", "--source-conf"),
+        ("status la", "latest"),
         ("run nig", "files"),
         ("copy a nig", "files"),
         ("distcp -update nig", "files"),

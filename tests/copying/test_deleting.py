@@ -5,7 +5,7 @@ from lakeferry import RefusedError
 from lakeferry.errors import OperationError
 from lakeferry.stores.local import LocalStore
 from tests.support.faults import around
-from tests.support.running import copied, copy
+from tests.support.running import copied, copy, verify
 
 KINDS = ["disk", "hdfs", "s3"]
 
@@ -169,3 +169,12 @@ def test_a_stop_in_the_middle_of_a_swap_loses_neither_side(source, target, monke
     with pytest.raises(KeyboardInterrupt):
         copy(source, target, delete=True)
     assert target.tree() == {"d/f": b"new"}
+
+
+def test_the_marker_of_a_replica_is_no_extra_while_its_folder_stays(source, target):
+    kept = {"t/0": b"row", "t/.lakeferry-replica": b"{}", ".lakeferry-replica": b"{}"}
+    source.fill({"t/0": b"row"})
+    assert verify(source, target.fill(kept)).status == "succeeded"
+    target.fill({"gone/.lakeferry-replica": b"{}", "t/x.lakeferry-replica": b""})
+    assert copied(source, target, delete=True).files.deleted == 2
+    assert target.tree() == kept

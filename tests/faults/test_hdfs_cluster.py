@@ -36,8 +36,6 @@ both_protocols = pytest.mark.parametrize("scheme", STORES)
 def cluster(tmp_path_factory):
     # A DataNode that reads for WebHDFS would pause for seconds before it gives up on a block.
     settings = {"dfs.blocksize": MIB, "dfs.client.retry.window.base": 10}
-    # A NameNode would not take over before it has given up on reaching the stopped one.
-    settings |= {"ipc.client.connect.max.retries": 0, "dfs.ha.log-roll.period": -1}
     with HdfsCluster(tmp_path_factory.mktemp("faults"), 5, "faults", settings=settings) as it:
         yield it
 

@@ -245,3 +245,12 @@ def test_the_draft_of_a_marker_that_a_killed_run_left_is_removed(warehouse, monk
     assert [path.endswith(".tmp") for path in warehouse.data_files()] == [True]
     warehouse.replicated()
     assert warehouse.data_files() == {"t/dt=1/0"}
+
+
+def test_swapped_sides_and_a_misspelled_table_are_pointed_out(warehouse):
+    warehouse.create("orders", rows=b"a\n")
+    warehouse.replicated("orders")
+    with pytest.raises(RefusedError, match="may be swapped"):
+        warehouse.replicate(f"{warehouse.copy}.orders", to_database=warehouse.name)
+    with pytest.raises(RefusedError, match=f"Did you mean {warehouse.name}.orders"):
+        warehouse.replicate("ordres")

@@ -13,6 +13,7 @@ from contextlib import closing
 
 import pytest
 
+from lakeferry.copying.marks import REPLICA_MARKER
 from lakeferry.hive.clients.metastore import Metastore
 from lakeferry.hive.model import marks
 from lakeferry.runs.state import state_folder
@@ -130,7 +131,7 @@ class Replica:
         self._impala.statements.clear()
         # A marker names its replica.
         tree = self._site.tree()
-        files = [(path, path.endswith(marks.MARKER) or zlib.crc32(tree[path] or b"")) for path in tree]
+        files = [(path, path.endswith(REPLICA_MARKER) or zlib.crc32(tree[path] or b"")) for path in tree]
         state = {"files": files, "impala": told, "scratch": os.listdir(state_folder("scratch"))}
         with closing(Metastore(self._hive.metastore, 60, threading.Event())) as metastore:
             for table in TABLES:

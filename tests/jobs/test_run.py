@@ -185,6 +185,6 @@ def test_check_names_every_failure(warehouse, phoenix, hdfs_site, tmp_path, monk
     assert "Check the address" in reasons["target.impala 127.0.0.1:1"]
     assert "does not exist" in reasons[f"reading {tmp_path}/missing"]
     assert "Check its permissions" in reasons[f"writing in {hdfs_site.url}"]
-    assert "--key names 'w'" in reasons["table @.t"]
+    assert "`phoenix_key` names 'w'" in reasons["table @.t"]
     assert "Check its spelling" in reasons["table @.absent"]
     assert report.exit_code == 1

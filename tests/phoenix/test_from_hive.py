@@ -69,3 +69,18 @@ def test_tables_that_cannot_be_loaded(warehouse, load, statement, message):
     warehouse.sql(statement)
     with pytest.raises(lakeferry.RefusedError, match=message):
         load()
+
+
+def test_a_replica_that_has_lost_its_files_gets_a_warning(warehouse, loader):
+    warehouse.create(partitions={"1": b"a\n", "2": b"b\n"})
+    warehouse.replicated()
+    warehouse.replica_files.remove("t/dt=1/0")
+    report = lakeferry.load(
+        f"{warehouse.copy}.t",
+        source=warehouse.hive.metastore,
+        target=loader.phoenix.url,
+        key="v",
+        source_conf=warehouse.replica_files.conf,
+    )
+    assert report.rows.written == 1
+    assert ["dt=1 has no files" in it for it in report.warnings] == [True]

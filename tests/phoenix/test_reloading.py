@@ -125,3 +125,16 @@ def test_a_killed_load_resumes(loader, number):
     copied, skipped = files(loader.loaded())
     assert copied > 0 < skipped
     assert loader.rows() == [(key, min(11, key // 1000)) for key in range(12_500)]
+
+
+def test_reload_restores_rows_that_others_have_changed(loader):
+    loader.put(k=[1, 2], v=["a", "b"]).loaded()
+    loader.sql("DELETE FROM @ WHERE k = 1")
+    assert "--reload" in loader.loaded().notes[-1]
+    assert loader.loaded(reload=True).rows.written == 2
+    assert loader.rows() == [(1, "a"), (2, "b")]
+
+
+def test_the_port_of_another_server_is_named_as_such(loader, hdfs):
+    with pytest.raises(lakeferry.RefusedError, match="does not answer as a Phoenix Query Server"):
+        loader.put(k=[1]).load(target=hdfs.uri.replace("hdfs", "http"))

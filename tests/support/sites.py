@@ -142,7 +142,11 @@ class S3Site(Site):
         return self.client.head_object(Bucket=self.bucket, Key=f"lake/{path}")
 
     def open_uploads(self):
-        return self.client.list_multipart_uploads(Bucket=self.bucket).get("Uploads", [])
+        def listed(key=""):
+            return self.client.list_multipart_uploads(Bucket=self.bucket, Prefix=key).get("Uploads", [])
+
+        # Without a key, MinIO also lists the uploads of other buckets.
+        return [upload for key in {it["Key"] for it in listed()} for upload in listed(key)]
 
     def scan(self):
         keys = self.keys()

@@ -48,6 +48,7 @@ def load(
     rejects: Path | None = None,
     unique_keys: bool = False,
     replace: bool = False,
+    reload: bool = False,
     skip_count: bool = False,
     bandwidth: int | str | None = None,
     dry_run: bool = False,
@@ -101,6 +102,7 @@ def load(
             target_conf,
             unique_keys,
             replace,
+            reload,
             skip_count,
             dry_run,
         )

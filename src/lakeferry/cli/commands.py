@@ -65,6 +65,6 @@ def dispatch(arguments: Sequence[str]) -> int:
 
         command = next((word for word in arguments if word in lakeferry.commands), "")
         hint = f"See '{' '.join(filter(None, ['lakeferry', command]))} --help'"
-        return reject(
-            command or "lakeferry", UsageError(f"{error.format_message()} {hint}"), "--json" in arguments
-        )
+        # Of two paths, click would always call the first the missing one.
+        message = error.format_message().replace("'SOURCE...'.", "SOURCE or TARGET.")
+        return reject(command or "lakeferry", UsageError(f"{message} {hint}"), "--json" in arguments)

@@ -138,16 +138,20 @@ class _Bar(Display):
 def figures(progress: Progress, seconds: float) -> str:
     if (progress.rows or progress.total_rows) and not progress.total_files:
         total = f"/{progress.total_rows:,}" if progress.total_rows else ""
-        return f"{progress.rows:,}{total} rows, {progress.rows / max(seconds, 0.1):,.0f} a second"
+        return f"{progress.rows:,}{total} rows" + (
+            f", {progress.rows / seconds:,.0f} a second" if seconds else ""
+        )
     if not progress.total_files:
-        return f"{progress.files:,} entries" if progress.files else f"{progress.seconds:.0f} s"
+        return f"{progress.files:,} found" if progress.files else f"{progress.seconds:.0f} s"
     text = f"{min(progress.files, progress.total_files):,}/{progress.total_files:,} files"
     if progress.total_bytes:
         text += f", {format_size(progress.bytes)} of {format_size(progress.total_bytes)}"
     if progress.bytes > 0 and seconds > 0:
         rate = progress.bytes / seconds
         minutes, left = divmod(round(max(0, progress.total_bytes - progress.bytes) / rate), 60)
-        text += f", {format_size(rate)}/s, {minutes}:{left:02} left"
+        # A job learns of its work entry by entry.
+        ending = "left for what is listed so far" if progress.step == "running" else "left"
+        text += f", {format_size(rate)}/s, {minutes}:{left:02} {ending}"
     if progress.total_rows:
         text += f", {progress.rows:,}/{progress.total_rows:,} rows"
     return text

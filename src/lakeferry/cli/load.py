@@ -12,7 +12,7 @@ from lakeferry.cli import options
 @click.option("--from", "source", metavar="thrift://HOST:PORT", help="The metastore, for a Hive table.")
 @click.option("--to", "target", required=True, metavar="http://HOST:8765", help="The Phoenix Query Server.")
 @click.option("--key", multiple=True, metavar="COLUMN,...", help="The primary key of a table to create.")
-@click.option("--table", metavar="[SCHEMA.]NAME", help="The Phoenix table.  [default: the Hive table's name]")
+@click.option("--table", metavar="[SCHEMA.]NAME", help="The Phoenix table.  [default: DATABASE.TABLE]")
 @click.option("--where", metavar="FILTER", help="Only the partitions that pass this filter.")
 @click.option("--columns", multiple=True, metavar="COLUMN,...", help="Only these columns, and the key.")
 @click.option("--rename", multiple=True, metavar="OLD=NEW,...", help="Other names for columns in Phoenix.")
@@ -37,6 +37,7 @@ from lakeferry.cli import options
 )
 @click.option("--unique-keys", is_flag=True, help="No two rows share a key, so files can be loaded singly.")
 @click.option("--replace", is_flag=True, help="After a clean load, delete all other rows of the table.")
+@click.option("--reload", is_flag=True, help="Also load the files that are loaded already.")
 @click.option("--skip-count", is_flag=True, help="Do not count the table's rows afterwards.")
 @options.working
 def load(**arguments: Any) -> int:

@@ -17,8 +17,14 @@ Exit codes:
   2      no such run"""
 
 
+def _runs(context: click.Context, parameter: click.Parameter, incomplete: str) -> list[str]:
+    import lakeferry
+
+    return [it for it in ("latest", *(it.run for it in lakeferry.status())) if it.startswith(incomplete)]
+
+
 @click.command(epilog=_EXIT_CODES, short_help="List the runs on this machine, or show one.")
-@click.argument("run", required=False)
+@click.argument("run", required=False, shell_complete=_runs)
 @click.option("--limit", type=click.IntRange(1), default=20, metavar="N", help="Runs to list.  [default: 20]")
 @options.as_json
 def status(run: str | None, limit: int, as_json: bool) -> int:
@@ -54,7 +60,8 @@ def status(run: str | None, limit: int, as_json: bool) -> int:
 def _listed(reports: list[Report]) -> Iterator[str]:
     yield f"{'RUN':<22}{'COMMAND':<11}{'STATUS':<13}{'SECONDS':>8}  SUBJECT" if reports else "No runs yet"
     for it in reports:
-        yield f"{it.run:<22}{it.command:<11}{it.status:<13}{it.seconds:>8.1f}  {it.subject or ''}"
+        subject = f"{it.subject or ''}{' (dry run)' * it.dry_run}"
+        yield f"{it.run:<22}{it.command:<11}{it.status:<13}{it.seconds:>8.1f}  {subject}"
 
 
 def _shown(report: Report) -> Iterator[str]:
@@ -67,6 +74,7 @@ def _shown(report: Report) -> Iterator[str]:
             yield f"failed: {failure.subject}: {failure.reason}"
     yield from summarise(report)
     if progress := report.progress:
-        yield f"{progress.step}: {figures(progress, progress.seconds)}"
-    if report.status == "running":
-        yield f"{report.command} running for {report.seconds:.1f} s"
+        is_alive = report.status == "running"
+        yield f"{progress.step if is_alive else 'it had reached'}: {figures(progress, progress.seconds * is_alive)}"
+    if report.status == "running" or report.progress:
+        yield f"{report.status} after {report.seconds:.1f} s"

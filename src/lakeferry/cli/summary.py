@@ -15,27 +15,33 @@ def summarise(report: Report) -> Iterator[str]:
         yield f"warning: {warning}"
     if len(report.warnings) > WARNINGS_SHOWN:
         yield f"warning: {len(report.warnings) - WARNINGS_SHOWN:,} more, which --json and --report list"
-    for table in report.tables or ():
-        counts = ", ".join(f"{number:,} {kind}" for kind, number in vars(table.partitions).items() if number)
-        state = table.action if table.status == "succeeded" else table.status
-        name = f"{table.name} -> {table.target}" if report.command == "load" else table.name
-        partitions = f"; partitions: {counts}" if counts else ""
-        yield f"{name}: {state}, {format_size(table.bytes)}{partitions}{_steps(table)}"
-    for path in report.paths or ():
-        yield f"{path.target}: {path.status}, {count(path.files, 'file')}, {format_size(path.bytes)}{_steps(path)}"
+    is_refused = report.exit_code in (2, 3, 252, 253, 254, 255)
+    if not is_refused:
+        yield from (_table_line(table, report) for table in report.tables or ())
+        for path in report.paths or ():
+            moved = f", {count(path.files, 'file')} ({format_size(path.bytes)})" if path.files else ""
+            yield f"{path.target}: {path.status}{moved}{_steps(path, report)}"
     # The others were shown as they happened.
     for failure in report.failures:
         if failure.subject == report.command:
             # Scripts look for the words with which DistCp begins this line.
             yield f"{'Invalid arguments' if report.exit_code == 255 else 'error'}: {failure.reason}"
-    if report.status != "running" and report.exit_code not in (2, 3, 252, 253, 254, 255):
+    if not (is_refused or report.status == "running" or report.progress):
         yield f"{report.command} {report.status} in {report.seconds:.1f} s{''.join(_totals(report))}"
 
 
-def _steps(line: TableReport | PathReport) -> str:
+def _table_line(table: TableReport, report: Report) -> str:
+    counts = ", ".join(f"{number:,} {kind}" for kind, number in vars(table.partitions).items() if number)
+    state = f"{'would be ' * report.dry_run}{table.action}" if table.status == "succeeded" else table.status
+    name = f"{table.name} -> {table.target}" if report.command == "load" else table.name
+    size = f", {format_size(table.bytes)}" if table.bytes else ""
+    return f"{name}: {state}{size}{f'; partitions: {counts}' if counts else ''}{_steps(table, report)}"
+
+
+def _steps(line: TableReport | PathReport, report: Report) -> str:
     if not line.steps:
         return ""
-    rows = f"; {count(line.rows.written, 'row')} written" if line.rows else ""
+    rows = f"; {count(line.rows.written, 'row')} written" if line.rows and not report.dry_run else ""
     return f"{rows} ({', '.join(f'{step.name}: {step.doing or step.status}' for step in line.steps)})"
 
 
@@ -58,6 +64,6 @@ def _totals(report: Report) -> Iterator[str]:
         others = {"rejected": rows.rejected, "superseded": rows.duplicate_keys, "deleted": rows.deleted}
         yield from (f", {number:,} {word}" for word, number in others.items() if number)
         if files and files.skipped and not report.bytes:
-            yield f", {count(files.skipped, 'file')} loaded already"
+            yield f", {count(files.skipped, 'file')} loaded already (see --reload)"
     if files and files.failed:
         yield f", {files.failed:,} failed"

@@ -13,7 +13,7 @@ from lakeferry.cli import options
 @options.selecting
 @options.working
 def verify(**arguments: Any) -> int:
-    """Compare TARGET with SOURCE byte for byte, and list missing, extra and different files.
+    """Compare TARGET with SOURCE byte for byte, and list what is missing, extra or different in TARGET.
 
     Give it the same paths and patterns as the copy. It changes nothing.
 

@@ -40,6 +40,7 @@ class CompareFile(NamedTuple):
 
 def verify(request: CopyRequest, run: Run, engine: Engine) -> None:
     comparison = run.report.comparison = Comparison()
+    run.report.subject = str(request.trees[0].target)
 
     def differs(kind: str, path: str, is_dir: bool = False) -> None:
         comparison.differences += 1

@@ -11,6 +11,8 @@ from lakeferry.hadoop.addresses import join, parent
 from lakeferry.stores.contract import Entry
 
 # The leading dot hides unfinished work from Hive, Impala and Spark alike.
+# Says whose replica a table's folder is.
+REPLICA_MARKER = ".lakeferry-replica"
 PREFIX = ".lakeferry-"
 STAMP_FORMAT = 1
 

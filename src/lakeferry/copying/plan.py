@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lakeferry.copying.items import MOVES, Action, Item, Old, Piece, Spot
+from lakeferry.copying.marks import REPLICA_MARKER
 from lakeferry.copying.request import Tree
 from lakeferry.stores.contract import Entry, Part
 
@@ -278,12 +279,18 @@ class Plan:
             yield Piece(row[22], _item(row), None if row[20] is None else Part(*row[20:]))
 
     def find_extras(self, *, spare_parents: bool = True) -> None:
-        """Target entries that the source lacks. With `spare_parents`, not a directory that holds an excluded path."""
+        """Target entries that the source lacks, but for the marker of a replica whose folder stays.
+
+        With `spare_parents`, not a directory that holds an excluded path.
+        """
         self._sql.execute(f"""
             INSERT INTO extras SELECT tree, path, is_dir FROM target t
             WHERE kept AND path != '' AND NOT EXISTS (SELECT 1 FROM source s WHERE {_COUNTERPART})
             AND NOT ({spare_parents} AND is_dir
                 AND EXISTS (SELECT 1 FROM target c WHERE {_below("c", "t")} AND NOT c.kept))
+            AND NOT (substr('/' || path, -{len(REPLICA_MARKER) + 1}) = '/{REPLICA_MARKER}' AND EXISTS (
+                SELECT 1 FROM source s WHERE s.tree = t.tree AND s.path = {_directory_of("t.path")} AND s.is_dir
+            ))
         """)
 
     def spare(self, trees: Iterable[int]) -> None:

@@ -196,9 +196,12 @@ class Checker:
             if has_scheme(folder) and not entry.metadata_only:
                 self._check_writing(folder)
             where = replica.database if database else "default"
+            instead = "" if database else f", as {replica.database} does not exist yet"
             advice = "Grant this user CREATE, ALTER and DROP there"
             self._try(
-                f"creating tables in {where} at {target.address}", partial(_make_view, target, where), advice
+                f"creating tables in {where} at {target.address}{instead}",
+                partial(_make_view, target, where),
+                advice,
             )
         if entry.loads and has_phoenix:
             format_of(table.storage, table.parameters, table.storage.columns)

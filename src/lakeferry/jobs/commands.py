@@ -12,6 +12,7 @@ from lakeferry.engines.starting import Borrowed, EngineName
 from lakeferry.errors import RefusedError, UsageError
 from lakeferry.hive.clients.thrift_client import reusing_connections
 from lakeferry.jobs.file import read_job
+from lakeferry.jobs.mistakes import as_keys
 from lakeferry.jobs.model import Entry, Job
 from lakeferry.jobs.running import JobRun
 from lakeferry.jobs.selecting import claims_of, entries_of
@@ -126,7 +127,7 @@ def _prepare(
     target_conf: Path | None,
     timeout: float | None,
 ) -> tuple[Job, list[Entry]]:
-    whole.report.subject = os.path.abspath(file)
+    whole.report.subject, whole.reword = os.path.abspath(file), as_keys
     job = read_job(os.fspath(file), {name: str(value) for name, value in pairs(values, "--set")})
     for side, conf in ((job.source, source_conf), (job.target, target_conf)):
         side.conf = side.conf if conf is None else os.fspath(conf)

@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from lakeferry.errors import UsageError
+from lakeferry.errors import UsageError, suggestion
 from lakeferry.jobs import model
-from lakeferry.jobs.values import Mistake, Place, suggestion
+from lakeferry.jobs.values import Mistake, Place
 
 MOST_NAMED = 20
 
@@ -38,7 +38,7 @@ _HEADER = re.compile(r"""\s*\[(\[?)\s*["']?([\w-]+)""")
 def refuse(file: str, text: str, mistakes: Sequence[Mistake]) -> UsageError:
     named = [f"{_whereabouts(text, place)}{problem}".rstrip(".") for place, problem in mistakes[:MOST_NAMED]]
     more = [f"and {len(mistakes) - MOST_NAMED} more"] if len(mistakes) > MOST_NAMED else []
-    return UsageError(f"{file}: {'; '.join([*named, *more])}")
+    return UsageError(f"{file}: {'; '.join([*named, *more]).replace('?; ', '? ')}")
 
 
 def _whereabouts(text: str, place: Place) -> str:
@@ -107,3 +107,16 @@ def _unknown(place: Place) -> str:
     if f"phoenix_{key}" in names:
         return f"there is no such key. Did you mean phoenix_{key}?"
     return f"there is no such key.{suggestion(key, names) or f' There are: {chr(32).join(names)}'}"
+
+
+def as_keys(message: str) -> str:
+    """Names each option of a single command by its key in a job file."""
+
+    def key(option: re.Match[str]) -> str:
+        name = option[1].replace("-", "_")
+        known = (
+            it for it in (name, f"phoenix_{name}") if it in model.Table.model_fields | model.Path.model_fields
+        )
+        return next((f"`{it}`" for it in known), option[0])
+
+    return re.sub(r"(?<!\S)--([a-z-]+)(?![\w/])", key, message)

@@ -159,6 +159,7 @@ class Loading(Section):
     max_rejects: Number | None = _key("Set aside up to this many bad rows.", ge=0)
     unique_keys: Flag | None = _key("No two rows share a key, so files can be loaded singly.")
     replace: Flag | None = _key("After a clean load, delete all other rows of the Phoenix table.")
+    reload: Flag | None = _key("Also load the files that are loaded already.")
     skip_count: Flag | None = _key("Do not count the Phoenix table's rows afterwards.")
 
 

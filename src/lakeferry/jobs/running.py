@@ -197,7 +197,7 @@ class JobRun:
                     type(part)(**{key: it + getattr(held, key) for key, it in vars(part).items()}),
                 )
         if step.notes:
-            total.notes = list(dict.fromkeys([*(total.notes or ()), *step.notes]))
+            total.notes = list(dict.fromkeys([*(total.notes or ()), *map(self._run.reword, step.notes)]))
 
 
 def _planned(first: str | None, entry: Entry) -> list[StepReport]:

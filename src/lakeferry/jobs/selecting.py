@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from lakeferry.errors import UsageError
+from lakeferry.errors import UsageError, suggestion
 from lakeferry.hadoop.addresses import parse_address
 from lakeferry.hive.model.names import TablePattern
 from lakeferry.hive.replicating.replication import claim_on
 from lakeferry.jobs.model import Entry, Job, Path, Table
-from lakeferry.jobs.values import suggestion
 from lakeferry.phoenix.catalog import TableName
 from lakeferry.runs.claims import Claim
 from lakeferry.stores.registry import Settings, locate
@@ -47,7 +46,8 @@ def _named(name: str, entries: Sequence[Entry]) -> list[Entry]:
             elif pattern.fits(*wanted) and not is_excluded(table, wanted):
                 found.append(table.model_copy(update={"name": str(wanted)}))
     if not found:
-        hint = suggestion(name, [table.name for table in tables])
+        known = [table.name for table in tables]
+        hint = suggestion(name, known) or " Name a table as DATABASE.TABLE, or a path by its last names"
         raise UsageError(f"--only names {name}, which is no table or path of the job.{hint}")
     return found
 

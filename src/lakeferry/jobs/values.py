@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from lakeferry.errors import suggestion
 from lakeferry.net.secrets import conceal
 
 Place = tuple[str | int, ...]
@@ -19,11 +19,6 @@ _LITERAL = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
 
 class Filled(str):
     """Text that came, at least in part, from outside."""
-
-
-def suggestion(wrong: str, names: Collection[str]) -> str:
-    near = difflib.get_close_matches(wrong.lower().replace("-", "_"), names, 1)
-    return f" Did you mean {near[0]}?" if near else ""
 
 
 class Values:

@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any
 
 from lakeferry.errors import LoginError
+from lakeferry.net.logins import kerberos_way_out
 
 _LIBRARY = "libgssapi_krb5.so.2"
 _CONTINUE_NEEDED = 1
@@ -91,16 +92,10 @@ class Context:
         major = int(getattr(_library(), function)(byref(minor), *arguments))
         if major & 0xFFFF0000:
             cause = _explained(minor.value, _MINOR) if minor.value else _explained(major, _MAJOR)
-            raise LoginError(f"cannot log in to {self._server} with Kerberos: {cause}. {way_out(cause)}")
+            raise LoginError(
+                f"cannot log in to {self._server} with Kerberos: {cause}. {kerberos_way_out(cause)}"
+            )
         return major
-
-
-def way_out(cause: str) -> str:
-    if "not found in Kerberos database" in cause and "Client" not in cause:
-        return "Name the server as its principal does"
-    if "KDC" in cause or "realm" in cause:
-        return "Check krb5.conf, which KRB5_CONFIG names"
-    return "Get a ticket with kinit, or pass --keytab"
 
 
 def _explained(code: int, kind: int) -> str:

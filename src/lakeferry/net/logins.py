@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import getpass
 import os
-import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from lakeferry.errors import UsageError
 from lakeferry.net.secrets import conceal
+
+if TYPE_CHECKING:
+    import ssl
 
 SQL_USER, SQL_PASSWORD = "LAKEFERRY_SQL_USER", "LAKEFERRY_SQL_PASSWORD"
 CA_FILE = "LAKEFERRY_CA_FILE"
@@ -62,6 +64,8 @@ def sql_login() -> tuple[str, str | None]:
 
 def tls_context(ca_file: str | None = None) -> ssl.SSLContext:
     """Certificates and host names are always checked. Our CA file is trusted besides the system's."""
+    import ssl
+
     context = ssl.create_default_context(cafile=ca_file)
     if text := os.environ.get(CA_TEXT):
         context.load_verify_locations(cadata=text)
@@ -71,3 +75,11 @@ def tls_context(ca_file: str | None = None) -> ssl.SSLContext:
         except OSError:
             raise UsageError(f"the CA file {extra} holds no certificate in PEM form") from None
     return context
+
+
+def kerberos_way_out(cause: str) -> str:
+    if "not found in Kerberos database" in cause and "Client" not in cause:
+        return "Name the server as its principal does"
+    if "KDC" in cause or "realm" in cause:
+        return "Check krb5.conf, which KRB5_CONFIG names"
+    return "Get a ticket with kinit, or pass --keytab"

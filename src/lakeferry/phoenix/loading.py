@@ -27,6 +27,9 @@ from lakeferry.runs.state import scratch_folder
 from lakeferry.units import count
 
 DELETED_ROWS_STAY = "Rows that are deleted in the source stay in Phoenix. --replace removes them"
+LOADED_ROWS_ARE_TRUSTED = (
+    "Rows of earlier loads were not checked again. If others change them in Phoenix, pass --reload"
+)
 
 # Is given the partitions that have been loaded before.
 Lister = Callable[[Container[str]], Source]
@@ -77,7 +80,7 @@ class _Load:
         signature = self._signature(source, layout)
         contents = ledger.key(*signature, *(file.identity for file in source.files))
         # A replacement goes on from where it was, if it is still of the same files.
-        started = ledger.fact("replacement") if known else None
+        started = ledger.fact("replacement") if known and not request.reload else None
         started = started if started and started["contents"] == contents else None
         if request.replace and shape and not (is_new or started):
             self._audit.check_replaceable(shape, source)
@@ -205,9 +208,14 @@ class _Load:
             return "_col0" not in held and held.isdisjoint(new)
 
         mapping = self._ledger.key(*signature)
+        if self._request.reload:
+            selected = {file.identity for file in source.files if file.is_selected}
+            known = {identity: record for identity, record in known.items() if identity not in selected}
         backlog = Backlog(source.files, known, mapping, still_holds, unique_keys=self._request.unique_keys)
         self._files.listed = sum(file.is_selected for file in backlog.files)
         self._files.skipped = self._files.listed - len(backlog.pending)
+        if self._files.skipped:
+            self._run.report.notes = [*(self._run.report.notes or ()), LOADED_ROWS_ARE_TRUSTED]
         return backlog
 
     def _plan(self, backlog: Backlog) -> None:

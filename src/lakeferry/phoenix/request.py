@@ -24,5 +24,6 @@ class LoadRequest:
     target_conf: Conf | None
     unique_keys: bool
     replace: bool
+    reload: bool
     skip_count: bool
     dry_run: bool

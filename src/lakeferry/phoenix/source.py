@@ -16,7 +16,7 @@ from lakeferry.hive.model.kinds import VIEW, refuse_unloadable
 from lakeferry.hive.model.names import DEFAULT_PARTITION, TablePattern, partition_values
 from lakeferry.hive.model.types import Field, HiveType, parse_type
 from lakeferry.hive.model.where import Where, typed_value
-from lakeferry.hive.model.wire import Column, Storage, Table
+from lakeferry.hive.model.wire import Column, Partition, Table
 from lakeferry.hive.places import Places, is_data
 from lakeferry.net.retry import retrying
 from lakeferry.phoenix.reading.contract import Format, TableFile
@@ -82,17 +82,17 @@ def hive_source(
     wanted = [it for it in names[first:] if selects(it) or it in loaded]
     keys = [key.name.lower() for key in table.keys]
 
-    def files_of(folder: tuple[str, Storage]) -> list[SourceFile]:
-        partition, storage = folder
+    def files_of(folder: tuple[str, Table | Partition]) -> list[SourceFile]:
+        partition, storage = folder[0], folder[1].storage
         stored, root = (
             format_of(storage, table.parameters, table.storage.columns),
             places(data_location(storage)),
         )
         constants = tuple(zip(keys, map(_constant, partition_values(partition)), strict=False))
-        return [
-            _source_file(root, it, stored, partition, constants, selects(partition))
-            for it in _walk(root, run)
-        ]
+        entries = _walk(root, run)
+        if not entries and folder[1].parameters.get("numFiles", "0") not in ("0", "-1"):
+            run.warn(f"{root} has no files, although the metastore counts some. Were they deleted?")
+        return [_source_file(root, it, stored, partition, constants, selects(partition)) for it in entries]
 
     files: list[SourceFile] = []
     with ThreadPoolExecutor(LISTING_THREADS) as threads:
@@ -161,10 +161,10 @@ def _source_file(
     return SourceFile(file, entry.mtime, partition, constants, is_selected)
 
 
-def _folders(metastore: Metastore, table: Table, names: Sequence[str]) -> list[tuple[str, Storage]]:
+def _folders(metastore: Metastore, table: Table, names: Sequence[str]) -> list[tuple[str, Table | Partition]]:
     if not table.keys:
-        return [("", table.storage)]
-    held = {tuple(it.values): it.storage for it in metastore.partitions(table, names)}
+        return [("", table)]
+    held = {tuple(it.values): it for it in metastore.partitions(table, names)}
     return [(name, held[values]) for name in names if (values := tuple(partition_values(name))) in held]
 
 

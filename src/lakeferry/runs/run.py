@@ -50,6 +50,8 @@ class Run:
         """`recode` is for a command that has exit codes of its own."""
         self._recode = recode
         self._detached = False
+        # For a command that has other names for the options which messages advise.
+        self.reword: Callable[[str], str] = str
         now = time.gmtime()
         self.report = Report(f"{time.strftime('%Y%m%d-%H%M%S', now)}-{os.urandom(2).hex()}", command)
         self.report.started = time.strftime("%Y-%m-%dT%H:%M:%SZ", now)
@@ -94,7 +96,7 @@ class Run:
 
     def fail(self, subject: str, reason: str, *, forgiven: bool = False, entry: str | None = None) -> None:
         """`forgiven` is for failures that the user asked us to put up with: they make the run partial."""
-        subject, reason = scrub(subject), scrub(reason)
+        subject, reason = scrub(subject), self.reword(scrub(reason))
         with self._lock:
             self._forgiven += forgiven
             self._errors += not forgiven
@@ -133,7 +135,7 @@ class Run:
         self._incomplete = True
 
     def warn(self, text: str) -> None:
-        text = scrub(text)
+        text = self.reword(scrub(text))
         if self.overseer:
             self.overseer.job.warn(text)
         with self._lock:

@@ -18,7 +18,6 @@ MOVING = "lakeferry.moving"
 COUNTING = "lakeferry.counting"
 FLAGS = (MOVING, COUNTING)
 # A file in the table's folder. It is there before the table is, so that a killed first run is recognised.
-MARKER = ".lakeferry-replica"
 
 
 @dataclass(frozen=True)

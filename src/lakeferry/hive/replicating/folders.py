@@ -10,11 +10,12 @@ from contextlib import suppress
 from typing import TypeVar
 
 from lakeferry.copying.documents import clear_drafts, put
+from lakeferry.copying.marks import REPLICA_MARKER
 from lakeferry.copying.selection import Selection, Verdict
 from lakeferry.copying.staging import count_files, move
 from lakeferry.errors import NotFoundError, OperationError, RefusedError
 from lakeferry.hadoop.addresses import base_name, join, parent
-from lakeferry.hive.model.marks import MARKER, Mark
+from lakeferry.hive.model.marks import Mark
 from lakeferry.net.retry import retrying
 from lakeferry.stores.contract import Location
 from lakeferry.units import MIB
@@ -40,7 +41,7 @@ class TableFiles(Selection):
 
     def judge(self, root: Location, relative: str, is_dir: bool) -> Verdict:
         name = base_name(relative)
-        dropped = name.startswith(_UNFINISHED) or name.endswith("._COPYING_") or name == MARKER
+        dropped = name.startswith(_UNFINISHED) or name.endswith("._COPYING_") or name == REPLICA_MARKER
         return Verdict.DROP if dropped else Verdict.KEEP
 
 
@@ -98,7 +99,7 @@ class Folder:
         return self._at("new", name) if self.swaps else next(it for it in self.places(name) if it != live)
 
     def check_ours(self, mark: Mark, *, expects_files: bool) -> None:
-        found = Mark.read(read_small(self.home(MARKER), MIB))
+        found = Mark.read(read_small(self.home(REPLICA_MARKER), MIB))
         if found and not found.has_source_of(mark):
             raise RefusedError(
                 f"{self.root} holds the replica of {found.table} at {found.metastore}. Use --location"
@@ -115,8 +116,8 @@ class Folder:
 
     def claim(self, mark: Mark) -> None:
         content = str(mark).encode()
-        if read_small(self.home(MARKER), MIB) != content:
-            _write_small(self.home(MARKER), content)
+        if read_small(self.home(REPLICA_MARKER), MIB) != content:
+            _write_small(self.home(REPLICA_MARKER), content)
 
     def keep_schema(self, content: bytes, *, write: bool) -> Location:
         """Named by its content, so that readers of the old definition keep theirs."""

@@ -41,6 +41,12 @@ class Replica:
                 "source and target are the same table. Name another target, or pass --to-database"
             )
         if not self._context.adopt and not (self.mark and self.mark.has_source_of(mark)):
+            origin = marks.Mark.read(source.parameters.get(marks.MARK))
+            if origin and origin.table == str(self) and not self.mark:
+                raise RefusedError(
+                    f"it is itself a replica of {self}, so --from and --to may be swapped. "
+                    "Only pass --adopt to overwrite the original"
+                )
             whose = (
                 f"is the replica of {self.mark.table} at {self.mark.metastore}"
                 if self.mark

@@ -10,7 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from lakeferry.copying.mirroring import Mirror
 from lakeferry.copying.planning import allows_deleting
-from lakeferry.errors import OperationError, RefusedError, UnreachableError
+from lakeferry.errors import OperationError, RefusedError, UnreachableError, suggestion
 from lakeferry.hive.clients.access import without_options
 from lakeferry.hive.clients.catalog import Catalog
 from lakeferry.hive.clients.impala import Change
@@ -124,7 +124,13 @@ class Replication:
                 outcome = self._outcome(pattern)
                 outcome.refused = True
                 problem = "does not exist" if pattern.is_exact else "matches no table"
-                outcome.fail(f"it {problem} at {self._context.source.address}. Check its spelling")
+                known = [TablePattern(pattern.database, "*")] if pattern.is_exact else []
+                hint = suggestion(
+                    str(pattern), [".".join(it) for it in select_tables(self._context.source, known)]
+                )
+                outcome.fail(
+                    f"it {problem} at {self._context.source.address}.{hint or ' Check its spelling'}"
+                )
 
     def _claim(self, what: str, outcome: Outcome) -> None:
         if (other := self._claimed.setdefault(what, outcome.name)) != outcome.name:

@@ -36,6 +36,12 @@ class TableCopy:
         self._origin = context.at_source(definitions.data_location(source.storage))
         self._address = self._choose_folder()
         self.folder = Folder(context.at_target(self._address), len(source.keys))
+        if self._origin.store.abilities.remote and not (
+            self.folder.root.store.abilities.remote or context.location
+        ):
+            context.run.warn(
+                f"{replica} goes to this machine's disk, at {self._address}. --location names another place"
+            )
         self._mark = Mark(
             context.source.address, outcome.name, definitions.data_location(source.storage), self._address
         )

@@ -140,10 +140,7 @@ class Connection:
             yield
         except Malformed:
             self._forget()
-            raise OperationError(
-                f"{self._endpoint.origin} does not answer as a Phoenix Query Server. "
-                "Check the port, and that phoenix.queryserver.serialization is PROTOBUF"
-            ) from None
+            raise OperationError(self._not_avatica()) from None
         except OperationError as error:
             self._forget() if isinstance(error.__cause__, TimeoutError) else self.close()
             raise
@@ -182,7 +179,9 @@ class Connection:
         )
         try:
             response = (http or self._http).send("POST", origin, self._endpoint.path, _HEADERS, body)
-        except UnreachableError as error:
+        except TransientError as error:
+            if not isinstance(error, UnreachableError):
+                raise error if self._was_up else UnreachableError(self._not_avatica()) from None
             if self._was_up and not (isinstance(error, LoginError) or error.__cause__):
                 raise NotServingError(*error.args) from None
             raise
@@ -200,6 +199,12 @@ class Connection:
         if kind != f"{name}Response":
             raise Malformed
         return wrapper.message(2)
+
+    def _not_avatica(self) -> str:
+        return (
+            f"{self._endpoint.origin} does not answer as a Phoenix Query Server. "
+            "Check the port, and that phoenix.queryserver.serialization is PROTOBUF"
+        )
 
     def _lost(self) -> TransientError:
         return TransientError(

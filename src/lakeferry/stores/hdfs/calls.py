@@ -15,7 +15,7 @@ from lakeferry.errors import (
     UnreachableError,
 )
 from lakeferry.net.deadline import Deadline
-from lakeferry.net.kerberos import way_out
+from lakeferry.net.logins import kerberos_way_out
 from lakeferry.stores.contract import StoreSpec
 from lakeferry.stores.hdfs.errors import from_java
 
@@ -62,7 +62,7 @@ class Call(Deadline):
         if isinstance(error, FileExistsError | IsADirectoryError | ValueError):
             return OperationError(f"{address}: {text.splitlines()[0][:300]}")
         if "GSSAPI" in text or "SASL" in text:
-            return LoginError(f"cannot log in to {self._store.name}: {text[:300]}. {way_out(text)}")
+            return LoginError(f"cannot log in to {self._store.name}: {text[:300]}. {kerberos_way_out(text)}")
         if "encryption zone" in text or "KMS" in text:
             return OperationError(
                 f"{address}: {text[:300]}. With a webhdfs:// address, the cluster sees to the keys"
