@@ -22,6 +22,7 @@ COUNT = click.IntRange(min=1)
 @click.argument("patterns", metavar="[WORK]...", nargs=-1)
 @click.option("--list", "list_only", is_flag=True, help="Name the works, and run nothing.")
 @click.option("--rounds", type=COUNT, help=f"Timed rounds. Default: {RACE_ROUNDS} against peers, else 1.")
+@click.option("--warm", is_flag=True, help="No untimed round, for kept servers that are warm.")
 @click.option(
     "--only", type=click.Choice(list(CONTESTANTS)), multiple=True, help="Run just this; repeatable."
 )
@@ -34,6 +35,7 @@ def main(
     patterns: tuple[str, ...],
     list_only: bool,
     rounds: int | None,
+    warm: bool,
     only: tuple[str, ...],
     datanodes: int,
     hadoop_defaults: bool,
@@ -61,7 +63,7 @@ def main(
             proxies.enter_context(source.move_away(latency / 1000))
         try:
             for name, contestants in entrants.items():
-                outcomes[name] = Runner(name, WORKS[name], places, scratch).run(contestants, rounds)
+                outcomes[name] = Runner(name, WORKS[name], places, scratch).run(contestants, rounds, not warm)
         finally:
             click.echo(markdown(outcomes))  # An interrupted run still shows the works that it finished.
     sys.exit(any(outcome.failed for outcome in outcomes.values()))

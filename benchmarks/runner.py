@@ -32,9 +32,9 @@ class Runner:
         self._state = scratch / "state"
         self._logs = scratch / "logs"
 
-    def run(self, contestants: list[str], rounds: int | None) -> Outcome:
+    def run(self, contestants: list[str], rounds: int | None, warm_up: bool) -> Outcome:
         work = self._work
-        untimed = ["first copy"] * work.update + ["warm-up"] * work.is_race
+        untimed = ["first copy"] * work.update + ["warm-up"] * (warm_up and work.is_race)
         timed = [f"round {n + 1}" for n in range(rounds or (RACE_ROUNDS if work.is_race else 1))]
         self._say("seeding")
         source_path = self._source.seed(work.dataset)

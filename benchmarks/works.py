@@ -65,8 +65,8 @@ WORKS = {
     "hdfs-unchanged": Work(
         "nothing changed, 3,000 files", HDFS_TO_HDFS, SMALL, {"distcp": 25, "rclone": 0.5}, update=True
     ),
-    "growth-small": Work("30,000 files of 8 KiB", HDFS_TO_HDFS, Dataset.of(Files(30_000, 8 * KIB))),
-    "growth-large": Work("40 files of 256 MiB", HDFS_TO_HDFS, Dataset.of(Files(40, 256 * MIB))),
+    "tenth-small": Work("300 files of 8 KiB", HDFS_TO_HDFS, Dataset.of(Files(300, 8 * KIB))),
+    "tenth-large": Work("4 files of 26 MiB", HDFS_TO_HDFS, Dataset.of(Files(4, 26 * MIB))),
     "distcp-few": _drop_in("20 files of 1 MiB", FEW, 5),
     "distcp-small": _drop_in("3,000 files of 8 KiB", SMALL, 1.5),
     "distcp-unchanged": _drop_in("nothing changed, 3,000 files", SMALL, 3, update=True),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -25,6 +26,7 @@ from lakeferry.stores.hdfs.errors import from_java
 Parameters = str | int | None | Sequence[str]
 
 DATANODES_TRIED = 5
+CHECKSUMS_FOR_A_REDIRECT = 50
 
 
 class _NoConnection(TransientError):
@@ -40,6 +42,7 @@ class WebClient:
         self.origins = list(origins)
         self.down = DownNodes()
         self._active = 0
+        self._checksum_lead: tuple[SplitResult, Iterator[int]] | None = None
         self._login = {"delegation": token.in_url()} if token else {}
         self._claim = "" if token else f"&user.name={quote(user, safe='')}"
         self._name = name
@@ -48,7 +51,7 @@ class WebClient:
     def call(self, method: str, path: str, operation: str, **parameters: Parameters) -> Any:
         """The decoded answer, from the DataNode if the NameNode points at one."""
         if operation == "GETFILECHECKSUM":
-            response = self._ask_any_datanode(method, path, operation, parameters)
+            response = self._ask_for_checksum(path)
         else:
             response = self._ask_namenode(method, path, operation, parameters)
             if response.status == 307:
@@ -105,6 +108,17 @@ class WebClient:
             raise refusal
         raise NotServingError(f"no NameNode of {self._name} is serving: {'; '.join(map(str, failures))}")
 
+    def _ask_for_checksum(self, path: str) -> Response:
+        """Any DataNode can work it out, so one redirect serves many files. Each costs a secured NameNode a token."""
+        if (lead := self._checksum_lead) and next(lead[1]) < CHECKSUMS_FOR_A_REDIRECT:
+            try:
+                return self._ask_datanode(lead[0], "GET", path)
+            except OperationError as error:
+                self._checksum_lead = None
+                if isinstance(error, OverloadError) or isinstance(error.__cause__, TimeoutError):
+                    raise
+        return self._ask_any_datanode("GET", path, "GETFILECHECKSUM", {})
+
     def _ask_any_datanode(
         self,
         method: str,
@@ -123,7 +137,7 @@ class WebClient:
                 return redirect
             place = self._destination(redirect)
             try:
-                return self._ask_datanode(place, method, path, body, stream=stream)
+                response = self._ask_datanode(place, method, path, body, stream=stream)
             except _NoConnection:
                 # For a checksum the NameNode ignores which nodes to avoid. Any DataNode can serve a read.
                 for other in self._holders(path, place) if method == "GET" else ():
@@ -135,6 +149,10 @@ class WebClient:
             except UnreachableError:
                 self.down.add(place.hostname or "")
                 raise
+            else:
+                if operation == "GETFILECHECKSUM" and "/webhdfs/v1/" in place.path:
+                    self._checksum_lead = place, itertools.count()
+                return response
 
     def _holders(self, path: str, place: SplitResult) -> Iterator[SplitResult]:
         """`place`, on each DataNode that has the file's first block."""
