@@ -17,6 +17,7 @@ from testbed.minio import s3_client
 
 SOURCES, TARGETS = "sources", "targets"
 UPLOAD_THREADS = 8
+DELETION_SECONDS = 2.5
 
 
 class Place(ABC):
@@ -99,6 +100,7 @@ class Hdfs(Remote):
         self._namenode = ready["namenodes"][0]["rpc"]
         self._client = hdfs_native.Client(ready["uri"], config_dir=ready["conf_dir"])
         self._ready = ready
+        self._staying = 0
 
     def move_away(self, round_trip: float) -> Detours:
         """For the contestants, as if to another data centre. The caller closes the proxies."""
@@ -123,14 +125,14 @@ class Hdfs(Remote):
     def clear_targets(self) -> None:
         self._client.delete(f"/{TARGETS}", recursive=True)
         self._client.mkdirs(f"/{TARGETS}", create_parent=True)
-        # DataNodes delete blocks later, which would slow whoever is timed next.
-        blocks_to_keep = self.totals("").files > 0
-        deadline = time.monotonic() + (5 if blocks_to_keep else 60)
-        while self._holds_blocks() and time.monotonic() < deadline:
-            time.sleep(0.2)
+        # DataNodes delete blocks later, which would slow whoever is timed next. Some may stay for good.
+        while (blocks := self._blocks()) > self._staying:
+            time.sleep(DELETION_SECONDS)
+            if self._blocks() == blocks:
+                self._staying = blocks
 
-    def _holds_blocks(self) -> bool:
-        return any(name.startswith("blk_") for _, _, names in os.walk(self.folder / "data") for name in names)
+    def _blocks(self) -> int:
+        return sum(name.startswith("blk_") for _, _, names in os.walk(self.folder / "data") for name in names)
 
     def _upload(self, file: Path, path: str) -> None:
         options = hdfs_native.WriteOptions(overwrite=True)
