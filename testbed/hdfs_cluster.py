@@ -53,9 +53,12 @@ class HdfsCluster(JavaServer):
         return Path(self.ready["conf_dir"])
 
     def control(
-        self, role: Literal["datanode", "namenode"], index: int, action: Literal["stop", "start", "activate"]
+        self,
+        role: Literal["datanode", "namenode"],
+        index: int,
+        action: Literal["stop", "start", "activate", "standby"],
     ) -> None:
-        """Stop, start or activate a node, and return when that is done."""
+        """Returns when it is done. Only a NameNode can be active or standby."""
         try:
             loopback_http.open(f"{self.ready['control']}/{role}/{index}/{action}", b"", timeout=120).close()
         except urllib.error.HTTPError as refusal:

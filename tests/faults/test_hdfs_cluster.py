@@ -2,7 +2,9 @@
 
 import getpass
 import json
+import os
 import shutil
+import subprocess
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -18,8 +20,9 @@ from lakeferry.stores.hdfs.native import HdfsStore
 from lakeferry.stores.hdfs.web import WebHdfsStore
 from lakeferry.stores.hdfs.web_client import WebClient
 from lakeferry.stores.local import LocalStore
-from testbed.hdfs_cluster import HdfsCluster
+from testbed.hdfs_cluster import HADOOP, HdfsCluster
 from testbed.server import loopback_http
+from testbed.tools import java_environment
 from tests.support.faults import around, count_calls, flipped
 from tests.support.running import copied, copy
 from tests.support.sites import HdfsSite, noise
@@ -36,6 +39,12 @@ both_protocols = pytest.mark.parametrize("scheme", STORES)
 def cluster(tmp_path_factory):
     # A DataNode that reads for WebHDFS would pause for seconds before it gives up on a block.
     settings = {"dfs.blocksize": MIB, "dfs.client.retry.window.base": 10}
+    keys = settings["hadoop.security.key.provider.path"] = (
+        f"jceks://file{tmp_path_factory.mktemp('keys')}/keys"
+    )
+    subprocess.run(
+        [HADOOP, "key", "create", "zone", "-provider", keys], env=os.environ | java_environment(), check=True
+    )
     with HdfsCluster(tmp_path_factory.mktemp("faults"), 5, "faults", settings=settings) as it:
         yield it
 
@@ -98,6 +107,26 @@ def test_erasure_coded_folders_get_sound_parity(source, site, target, policy):
     with stopped(coded.cluster, node_of(coded.cluster, blocks(coded, "parts")[-1]["locations"][0])):
         copied(coded, target, part_size="2MiB")
     assert target.tree() == source.tree()
+
+
+def test_an_encryption_zone_works_over_webhdfs_and_says_so_otherwise(source, site, target, cluster):
+    zone = site("webhdfs")
+    zone.make_directory()
+    cluster.hadoop("crypto", "-createZone", "-keyName", "zone", "-path", zone.root)
+    zone.remove(".Trash")
+    source.fill({"small": b"in clear", "large": noise(2 * MIB + 1)})
+    copied(source, zone, part_size="1MiB")
+    copied(zone, target)
+    assert target.tree() == source.tree()
+    (replica, *_) = cluster.workdir.rglob(f"blk_{blocks(zone, 'small')[0]['block']['blockId']}")
+    assert replica.read_bytes() != b"in clear"
+
+    zone.url = zone.url.replace("webhdfs", "hdfs", 1)
+    source.put("new", b"x")
+    target.remove("small")
+    for report in (copy(source, zone), copy(zone, target)):
+        assert ["webhdfs://" in it.reason for it in report.failures] == [True]
+    assert [it.path for it in zone.client.list_status(zone.root)] == [zone.path("large"), zone.path("small")]
 
 
 def test_without_webhdfs_no_parity_is_risked(source, site, monkeypatch):
@@ -254,11 +283,14 @@ def test_seconds_with_no_active_namenode(source, site, cluster, monkeypatch):
     """Last, as it leaves a NameNode stopped."""
     source.fill({str(number): noise(5000, number) for number in range(8)} | {"large": noise(3 * MIB)})
     sites, reads = [site(scheme) for scheme in STORES], count()
+    # Beforehand, since stopping a NameNode that has requests under way takes its web server a minute.
+    cluster.control("namenode", 0, "stop")
+    cluster.control("namenode", 1, "activate")
     takeover = threading.Timer(8, cluster.control, ("namenode", 1, "activate"))
 
     def interrupted(call, *_):
         if next(reads) == 6:
-            cluster.control("namenode", 0, "stop")
+            cluster.control("namenode", 1, "standby")
             takeover.start()
         return call()
 

@@ -9,6 +9,7 @@ import shutil
 import time
 from functools import cache
 from pathlib import Path
+from xml.etree import ElementTree
 
 from hdfs_native import Client, WriteOptions
 
@@ -66,7 +67,11 @@ class DiskSite(Site):
 
 @cache
 def hdfs_client(uri, conf):
-    return Client(uri, config_dir=conf)
+    listed = (it for file in Path(conf).glob("*-site.xml") for it in ElementTree.parse(file).iter("property"))
+    settings = {it.findtext("name"): it.findtext("value") for it in listed}
+    # The client refuses to start with any key provider but a KMS.
+    settings.pop("hadoop.security.key.provider.path", None)
+    return Client(uri, settings, os.devnull)
 
 
 class HdfsSite(Site):
