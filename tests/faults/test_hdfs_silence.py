@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from lakeferry.errors import UnreachableError
+from lakeferry.errors import TransientError, UnreachableError
 from lakeferry.net.retry import retrying
 from lakeferry.stores.hdfs.web_client import WebClient
 from tests.support.running import finish, start
@@ -76,3 +76,14 @@ def test_ctrl_c_does_not_wait_for_a_frozen_namenode(source, scheme):
         with frozen.accept()[0]:
             process.send_signal(signal.SIGINT)
             assert finish(process).code == 130
+
+
+def test_an_answer_that_ends_within_its_headers_is_worth_another_try():
+    class NameNode(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nCache-Con")
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), NameNode) as namenode:
+        threading.Thread(target=namenode.handle_request, daemon=True).start()
+        with pytest.raises(TransientError, match="cut short"):
+            WebClient([origin(namenode.socket)], "ann", 30, "webhdfs://one").call("GET", "/", "GETFILESTATUS")

@@ -217,7 +217,7 @@ def test_no_fault_leaves_wrong_data(batch, hdfs, minio, new_site, tmp_path):
             if stop_node:
                 outage.end()
                 wait_until(lambda: takes_writes(new_site("hdfs")))
-            assert not any(errors), errors
+            assert not any(errors), "\n\n".join(f"{type(it).__name__}: {it}" for it in errors if it)
             judging = [pool.submit(case.judge, way) for case, way in zip(cases, ways, strict=True)]
             errors = [future.exception() for future in judging]
             assert not any(errors), "\n\n".join(f"{type(it).__name__}: {it}" for it in errors if it)

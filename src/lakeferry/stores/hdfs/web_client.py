@@ -56,6 +56,9 @@ class WebClient:
             response = self._ask_namenode(method, path, operation, parameters)
             if response.status == 307:
                 response = self._ask_datanode(self._destination(response), method, path)
+        # An answer that is cut off within its headers reads as a whole one without a body.
+        if method == "GET" and not response.data:
+            raise TransientError(f"an answer of {self._name} was cut short")
         try:
             return json.loads(response.data) if response.data else None
         except ValueError:
